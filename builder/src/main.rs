@@ -1,0 +1,6 @@
+//! The operator's tool: builds images, makes and operates clusters, and runs local nodes.
+
+mod atomic;
+mod program;
+
+fn main() {}

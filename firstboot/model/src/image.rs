@@ -1,0 +1,90 @@
+//! What an image says about itself, and where it keeps things.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{digest::Digest, name::Name, version::KubeVersion};
+
+pub const FORMAT: u32 = 1;
+
+/// Holds the [`Image`]. Its presence is how `kimg-firstboot` knows that it may rewrite the machine.
+pub const DESCRIPTION_PATH: &str = "/usr/lib/kimg/image.json";
+/// One unpacked folder per layer, named by the hexadecimal diff id.
+pub const LAYERS_DIR: &str = "/usr/lib/kimg/containers/layers";
+/// Indexes, manifests and configs, named by their hexadecimal digest.
+pub const BLOBS_DIR: &str = "/usr/lib/kimg/containers/blobs";
+
+/// Nodes hold different images during an upgrade, yet a DaemonSet names one. Each node resolves these to its own.
+pub const STABLE_KUBE_PROXY: &str = "kimg.local/kube-proxy:baked";
+pub const STABLE_COREDNS: &str = "kimg.local/coredns:baked";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Image {
+    pub format: u32,
+    pub name: Name,
+    /// A digest of everything that went into the root file system.
+    pub id: Digest,
+    pub kimg_version: String,
+    pub architecture: String,
+    pub kubernetes: Kubernetes,
+    pub containers: Vec<BakedImage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Kubernetes {
+    pub version: KubeVersion,
+    pub network: PodNetwork,
+    /// kubeadm's `imageRepository`.
+    pub image_repository: String,
+    pub pause_image: String,
+    pub etcd_version: String,
+    pub coredns_version: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PodNetwork {
+    #[default]
+    Builtin,
+    None,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct BakedImage {
+    /// Every name that containerd must know it by, each in full: `docker.io/library/nginx:1.27`.
+    pub names: Vec<String>,
+    /// What the names point at: an index, or the manifest itself.
+    pub target: Blob,
+    /// The manifest for this architecture.
+    pub manifest: Blob,
+    pub config: Blob,
+    /// Diff ids, lowest layer first.
+    pub layers: Vec<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Blob {
+    pub media_type: String,
+    pub digest: Digest,
+    pub size: u64,
+}
+
+impl Image {
+    /// How status reports name it.
+    pub fn label(&self) -> String {
+        format!("{}@{}", self.name, self.id.short())
+    }
+}
+
+impl BakedImage {
+    /// For each layer, the id under which containerd looks for the stack that ends in it.
+    pub fn chain_ids(&self) -> Vec<Digest> {
+        let mut below: Option<Digest> = None;
+        let chain =
+            |layer: &Digest| *below.insert(below.map_or(*layer, |below| Digest::of(format!("{below} {layer}"))));
+        self.layers.iter().map(chain).collect()
+    }
+}

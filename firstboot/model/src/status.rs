@@ -1,0 +1,51 @@
+//! What a node reports about itself.
+
+use std::{fmt, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{name::Name, node::Roles, problem::Problem, version::KubeVersion};
+
+/// The steps of a boot, in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    #[default]
+    Seed,
+    Host,
+    Preflight,
+    Images,
+    Etcd,
+    ControlPlane,
+    Join,
+    Kubelet,
+    Ready,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct NodeStatus {
+    pub name: Option<Name>,
+    pub address: Option<IpAddr>,
+    pub roles: Roles,
+    pub image: String,
+    pub kubernetes: Option<KubeVersion>,
+    pub stage: Stage,
+    pub waiting_for: Option<String>,
+    pub problems: Vec<Problem>,
+    pub warnings: Vec<String>,
+    pub timeline: Vec<StageStart>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StageStart {
+    pub stage: Stage,
+    /// Since `kimg-firstboot` started.
+    pub seconds: f64,
+}

@@ -1,0 +1,38 @@
+use std::{fmt, str::FromStr};
+
+/// A Kubernetes release. `v1.34.3` and `1.34.3` are the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct KubeVersion {
+    pub major: u32,
+    pub minor: u32,
+    pub patch: u32,
+}
+
+impl FromStr for KubeVersion {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let digits = text.trim().strip_prefix(['v', 'V']).unwrap_or(text.trim());
+        let numbers: Result<Vec<u32>, _> = digits.split('.').map(str::parse).collect();
+        match numbers.as_deref() {
+            Ok(&[major, minor, patch]) => Ok(Self { major, minor, patch }),
+            _ => Err(format!("`{text}` is not a Kubernetes version; write all three numbers, as in \"1.34.3\"")),
+        }
+    }
+}
+
+impl fmt::Display for KubeVersion {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
+    }
+}
+
+crate::serde_as_text!(KubeVersion);
+
+/// Refuses a stored format that a later kimg wrote.
+pub fn check_format(what: &str, found: u32, known: u32) -> Result<(), String> {
+    if found > known {
+        return Err(format!("{what} has format {found}, but this kimg reads formats up to {known}; use a newer kimg"));
+    }
+    Ok(())
+}

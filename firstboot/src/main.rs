@@ -1,0 +1,6 @@
+//! Runs on every node: reads the seed, joins the cluster, and stays to look after the node.
+
+mod progress;
+mod system;
+
+fn main() {}

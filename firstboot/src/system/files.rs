@@ -1,0 +1,50 @@
+use std::{
+    fs::Permissions,
+    io::{self, ErrorKind, Write},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+use fs_err as fs;
+use serde::de::DeserializeOwned;
+
+pub const PUBLIC: u32 = 0o644;
+pub const PRIVATE: u32 = 0o600;
+
+/// Replaces a file so that a power cut leaves the old or the new one. Returns whether the content changed.
+pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>, mode: u32) -> Result<bool> {
+    let (path, content) = (path.as_ref(), content.as_ref());
+    let permissions = Permissions::from_mode(mode);
+    if fs::read(path).is_ok_and(|old| old == content) {
+        fs::set_permissions(path, permissions)?;
+        return Ok(false);
+    }
+    let folder = path.parent().with_context(|| format!("{} is not a file's path", path.display()))?;
+    fs::create_dir_all(folder)?;
+    let replace = || -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(content)?;
+        file.as_file().set_permissions(permissions)?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        fs::File::open(folder)?.sync_all()
+    };
+    replace().with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(true)
+}
+
+/// Turns "not found" into `None`.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub fn read_json<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<Option<T>> {
+    let path = path.as_ref();
+    let parse =
+        |bytes: Vec<u8>| serde_json::from_slice(&bytes).with_context(|| format!("cannot read {}", path.display()));
+    if_present(fs::read(path))?.map(parse).transpose()
+}

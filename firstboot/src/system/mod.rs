@@ -1,0 +1,5 @@
+//! Thin wrappers around the machine: files, programs and systemd.
+
+pub mod command;
+pub mod files;
+pub mod systemd;

@@ -1,0 +1,35 @@
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::command::run;
+
+fn systemctl(verb: &str, unit: &str) -> Result<()> {
+    run(Command::new("systemctl").args([verb, unit])).map(drop)
+}
+
+pub fn start(unit: &str) -> Result<()> {
+    systemctl("start", unit)
+}
+
+pub fn stop(unit: &str) -> Result<()> {
+    systemctl("stop", unit)
+}
+
+pub fn restart(unit: &str) -> Result<()> {
+    systemctl("restart", unit)
+}
+
+/// Starts a stopped unit, and has a running one read its configuration again.
+pub fn reload_or_start(unit: &str) -> Result<()> {
+    systemctl("reload-or-restart", unit)
+}
+
+pub fn is_active(unit: &str) -> bool {
+    systemctl("is-active", unit).is_ok()
+}
+
+/// The last lines that a unit logged during this boot.
+pub fn last_log_lines(unit: &str, count: usize) -> Result<String> {
+    run(Command::new("journalctl").args(["--boot", "--output=cat", "--unit", unit]).arg(format!("--lines={count}")))
+}
