@@ -1,0 +1,50 @@
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use kimg_model::{
+    digest::Digest,
+    image::{self, Image},
+    version::check_format,
+};
+use serde::{Deserialize, Serialize};
+
+/// The `image.json` of an output folder.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Description {
+    #[serde(flatten)]
+    pub image: Image,
+    pub disk: Geometry,
+}
+
+/// Where the root file system lies, in bytes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Geometry {
+    pub slot_size: u64,
+    /// The start of slot A in the raw disk.
+    pub root_offset: u64,
+    /// The file system and its hash tree together: the part of the slot that is in use.
+    pub root_size: u64,
+    /// Where in the slot the file system ends and the hash tree starts.
+    pub hash_offset: u64,
+    pub root_hash: Digest,
+}
+
+impl Description {
+    pub const FILE: &str = "image.json";
+
+    pub fn load(dir: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+
+        let path = dir.join(Self::FILE);
+        let text =
+            fs_err::read(&path).with_context(|| format!("{} is not an output of `kimg build`", dir.display()))?;
+        let damaged = || format!("{} is damaged; build the image again", path.display());
+        let Versioned { format } = serde_json::from_slice(&text).with_context(damaged)?;
+        check_format(&path.display().to_string(), format, image::FORMAT).map_err(anyhow::Error::msg)?;
+        serde_json::from_slice(&text).with_context(damaged)
+    }
+}

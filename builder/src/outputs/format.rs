@@ -1,0 +1,44 @@
+use std::{fmt, str::FromStr};
+
+use kimg_model::name::Name;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Format {
+    Raw,
+    Qcow2,
+    Oci,
+}
+
+impl Format {
+    pub const ALL: [Self; 3] = [Self::Raw, Self::Qcow2, Self::Oci];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Raw => "raw",
+            Self::Qcow2 => "qcow2",
+            Self::Oci => "oci",
+        }
+    }
+
+    /// What it is called in the output folder.
+    pub fn file_name(self, image: &Name) -> String {
+        format!("{image}.{self}")
+    }
+}
+
+impl FromStr for Format {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|format| format.as_str().eq_ignore_ascii_case(text.trim()));
+        found.ok_or_else(|| format!("unknown output format `{text}`; use {}", Self::ALL.map(Self::as_str).join(", ")))
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+kimg_model::serde_as_text!(Format);

@@ -1,0 +1,144 @@
+//! Follows the dynamic loader through a tree, to learn what a program needs and whether it is all there.
+
+mod object;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    fmt,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use goblin::elf::header::EM_AARCH64;
+use object::Object;
+
+use super::Tree;
+
+/// The kernel reads this much of a script's first line.
+const MAX_SHEBANG: u64 = 256;
+
+/// Something that would keep a program from starting.
+#[derive(Debug, PartialEq, Eq)]
+enum Gap {
+    Interpreter { of: PathBuf, path: String },
+    Library { of: PathBuf, name: String },
+    Version { of: PathBuf, library: String, version: String },
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Interpreter { of, path } => write!(f, "{} needs the interpreter {path}", of.display()),
+            Self::Library { of, name } => write!(f, "{} needs the library {name}", of.display()),
+            Self::Version { of, library, version } => {
+                write!(f, "{} needs version {version} of {library}, which the one in the image lacks", of.display())
+            }
+        }
+    }
+}
+
+/// The programs with their interpreters and libraries, by the paths that the loader opens: ready for [`Tree::subset`].
+/// The error names every gap, symbol versions included. A script counts as needing its `#!` interpreter.
+pub fn closure(tree: &Tree, programs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<BTreeSet<PathBuf>> {
+    let mut loader = Loader { tree, files: BTreeSet::new(), gaps: Vec::new() };
+    for program in programs {
+        let program = program.as_ref();
+        loader.start(program).with_context(|| format!("cannot check the program {}", program.display()))?;
+    }
+    if !loader.gaps.is_empty() {
+        let gaps: BTreeSet<String> = loader.gaps.iter().map(|gap| format!("\n  {gap}")).collect();
+        bail!("a program in the image could not start:{}", String::from_iter(gaps));
+    }
+    Ok(loader.files)
+}
+
+struct Loader<'a> {
+    tree: &'a Tree,
+    files: BTreeSet<PathBuf>,
+    gaps: Vec<Gap>,
+}
+
+impl Loader<'_> {
+    fn start(&mut self, program: &Path) -> Result<()> {
+        if !self.files.insert(program.to_owned()) {
+            return Ok(());
+        }
+        let file = self.tree.content(program)?;
+        let mut start = Vec::new();
+        file.clone().take(MAX_SHEBANG).read_to_end(&mut start)?;
+        if let Some(line) = start.strip_prefix(b"#!") {
+            let line = String::from_utf8_lossy(line);
+            let interpreter = line.trim_start_matches([' ', '\t']).split([' ', '\t', '\n']).next().unwrap_or_default();
+            return self.start_interpreter(program, interpreter);
+        }
+        let object = Object::parse(&file)?;
+        if let Some(interpreter) = &object.interpreter {
+            self.start_interpreter(program, interpreter)?;
+        }
+        self.link(program, object);
+        Ok(())
+    }
+
+    fn start_interpreter(&mut self, program: &Path, path: &str) -> Result<()> {
+        if self.tree.content(path).is_ok() {
+            return self.start(Path::new(path));
+        }
+        self.gaps.push(Gap::Interpreter { of: program.to_owned(), path: path.escape_debug().to_string() });
+        Ok(())
+    }
+
+    /// Breadth first, as the loader goes: a library that is loaded once serves all who name it.
+    fn link(&mut self, program: &Path, object: Object) {
+        let machine = object.machine;
+        let mut versions_of: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        let mut queue = VecDeque::from([(self.tree.resolve(program).unwrap_or_default(), object, Vec::new())]);
+        while let Some((path, object, inherited)) = queue.pop_front() {
+            let (own, rpaths) = match &object.runpath {
+                Some(_) => (folders(&object.runpath, &path), inherited),
+                None => {
+                    let rpaths = [folders(&object.rpath, &path), inherited].concat();
+                    (rpaths.clone(), rpaths)
+                }
+            };
+            let search = [own, system_folders(machine)].concat();
+            for name in &object.libraries {
+                if versions_of.contains_key(name) {
+                    continue;
+                }
+                let Some((found, mut library)) = self.find(name, &search, machine) else {
+                    self.gaps.push(Gap::Library { of: path.clone(), name: name.clone() });
+                    continue;
+                };
+                versions_of.insert(name.clone(), std::mem::take(&mut library.defined_versions));
+                self.files.insert(found.clone());
+                queue.push_back((found, library, rpaths.clone()));
+            }
+            for (library, version) in object.needed_versions {
+                // The loader only warns about a library that has no versions at all.
+                if versions_of.get(&library).is_some_and(|defined| !defined.is_empty() && !defined.contains(&version)) {
+                    self.gaps.push(Gap::Version { of: path.clone(), library, version });
+                }
+            }
+        }
+    }
+
+    fn find(&self, name: &str, search: &[PathBuf], machine: u16) -> Option<(PathBuf, Object)> {
+        search.iter().map(|folder| folder.join(name)).find_map(|path| {
+            let object = Object::parse(&self.tree.content(&path).ok()?).ok()?;
+            (object.machine == machine).then_some((path, object))
+        })
+    }
+}
+
+fn folders(list: &Option<String>, object: &Path) -> Vec<PathBuf> {
+    let origin = object.parent().unwrap_or(object).to_string_lossy();
+    let folders = list.iter().flat_map(|list| list.split(':'));
+    folders.map(|folder| folder.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin).into()).collect()
+}
+
+/// Built into Debian's loader. `ld.so.conf` does not count, since no cache is made from it for what kimg places.
+fn system_folders(machine: u16) -> Vec<PathBuf> {
+    let triplet = if machine == EM_AARCH64 { "aarch64-linux-gnu" } else { "x86_64-linux-gnu" };
+    vec![Path::new("/lib").join(triplet), Path::new("/usr/lib").join(triplet), "/lib".into(), "/usr/lib".into()]
+}

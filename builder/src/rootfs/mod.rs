@@ -1,0 +1,10 @@
+//! The root file system as a value: layers merged without being unpacked.
+
+pub mod elf;
+mod entry;
+mod read;
+mod tree;
+mod write;
+
+pub use entry::{Entry, Kind};
+pub use tree::Tree;

@@ -1,0 +1,145 @@
+use std::{
+    collections::BTreeMap,
+    io::{Read, Write},
+    path::{Component, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+
+use super::{Entry, Kind, entry::Content, read, write};
+
+/// Linux gives up after as many.
+const MAX_SYMLINKS: usize = 40;
+
+/// An index over uncompressed tars. Paths are absolute, and every entry's parent is a folder in the tree.
+#[derive(Clone)]
+pub struct Tree {
+    pub(super) entries: BTreeMap<PathBuf, Entry>,
+}
+
+impl Tree {
+    pub fn empty() -> Self {
+        Self { entries: BTreeMap::from([("/".into(), Entry::new(Kind::Directory, 0o755))]) }
+    }
+
+    /// Merges tars, lowest first. Later entries win.
+    pub fn open(tars: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
+        let mut tree = Self::empty();
+        for tar in tars {
+            let tar = tar.as_ref();
+            read::add_layer(&mut tree, tar).with_context(|| format!("cannot read the layer {}", tar.display()))?;
+        }
+        Ok(tree)
+    }
+
+    /// Adds or replaces an entry, making the folders above it.
+    ///
+    /// Nothing is written through a symlink, which could lead out of a container layer, and no folder replaces a link
+    /// to a folder, which would cut `/lib` off from `/usr/lib`. [`Tree::locate`] gives a path that is safe.
+    pub fn insert(&mut self, path: PathBuf, entry: Entry) -> Result<()> {
+        let Some(parent) = path.parent() else {
+            anyhow::ensure!(entry.is_directory(), "/ must be a folder");
+            self.entries.insert(path, entry);
+            return Ok(());
+        };
+        match self.entries.get(parent) {
+            None => self.insert(parent.to_owned(), Entry::new(Kind::Directory, 0o755))?,
+            Some(above) if above.is_directory() => {}
+            Some(_) => bail!("cannot put {} there, because {} is not a folder", path.display(), parent.display()),
+        }
+        match self.entries.get(&path).map(|old| &old.kind) {
+            Some(Kind::Directory) if !entry.is_directory() => self.entries.retain(|old, _| !old.starts_with(&path)),
+            Some(Kind::Symlink(target)) if entry.is_directory() && self.get(&path).is_some_and(Entry::is_directory) => {
+                bail!("a folder would replace the link {} -> {}", path.display(), target.display())
+            }
+            _ => {}
+        }
+        self.entries.insert(path, entry);
+        Ok(())
+    }
+
+    /// `folder` and everything below it, parents first. `/` gives the whole tree.
+    pub fn list(&self, folder: impl AsRef<Path>) -> impl Iterator<Item = (&Path, &Entry)> {
+        let folder = self.resolve(folder);
+        let from_there = self.entries.range(folder.clone().unwrap_or_default()..);
+        from_there
+            .take_while(move |(path, _)| folder.as_ref().is_some_and(|folder| path.starts_with(folder)))
+            .map(|(path, entry)| (path.as_path(), entry))
+    }
+
+    /// The entry that `path` leads to, following symlinks.
+    pub fn get(&self, path: impl AsRef<Path>) -> Option<&Entry> {
+        self.entries.get(&self.locate(path)?)
+    }
+
+    /// The real path of something that exists.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
+        self.locate(path).filter(|real| self.entries.contains_key(real))
+    }
+
+    /// Where `path` is or would be: `/lib/new` gives `/usr/lib/new`. `None` for a loop of symlinks.
+    pub fn locate(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
+        self.walk("/".into(), path.as_ref(), &mut Vec::new())
+    }
+
+    /// Every symlink on the way to `path`, then its real path.
+    pub fn trail(&self, path: impl AsRef<Path>) -> Option<Vec<PathBuf>> {
+        let mut trail = Vec::new();
+        let real = self.walk("/".into(), path.as_ref(), &mut trail).filter(|real| self.entries.contains_key(real))?;
+        trail.push(real);
+        Some(trail)
+    }
+
+    fn walk(&self, mut at: PathBuf, path: &Path, links: &mut Vec<PathBuf>) -> Option<PathBuf> {
+        for component in path.components() {
+            match component {
+                Component::CurDir => {}
+                Component::ParentDir => _ = at.pop(),
+                _ => at.push(component),
+            }
+            if let Some(Entry { kind: Kind::Symlink(target), .. }) = self.entries.get(&at) {
+                if links.len() == MAX_SYMLINKS {
+                    return None;
+                }
+                links.push(at.clone());
+                at.pop();
+                at = self.walk(at, target, links)?;
+            }
+        }
+        Some(at)
+    }
+
+    /// A reader over a regular file.
+    pub fn content(&self, path: impl AsRef<Path>) -> Result<Content> {
+        match self.get(&path).map(|entry| &entry.kind) {
+            Some(Kind::File(content)) => Ok(content.clone()),
+            Some(_) => bail!("{} is not a regular file in the image", path.as_ref().display()),
+            None => bail!("{} is missing from the image", path.as_ref().display()),
+        }
+    }
+
+    /// The whole of a small file.
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.content(path)?.read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// A tree of just these paths, the symlinks that lead to them and the folders above them.
+    pub fn subset(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
+        let mut subset = Self::empty();
+        for path in paths {
+            let path = path.as_ref();
+            let trail = self.trail(path).with_context(|| format!("{} is missing from the image", path.display()))?;
+            for step in trail.iter().flat_map(|step| step.ancestors()) {
+                subset.entries.insert(step.to_owned(), self.entries[step].clone());
+            }
+        }
+        Ok(subset)
+    }
+
+    /// Streams the tree as one tar. Equal trees give equal bytes.
+    pub fn write_tar(&self, out: impl Write) -> Result<()> {
+        write::tar(self, out)
+    }
+}
