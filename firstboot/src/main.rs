@@ -3,4 +3,12 @@
 mod progress;
 mod system;
 
-fn main() {}
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Arguments {}
+
+fn main() {
+    Arguments::parse();
+}

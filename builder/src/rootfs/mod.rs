@@ -3,8 +3,10 @@
 pub mod elf;
 mod entry;
 mod read;
+mod spool;
 mod tree;
 mod write;
 
 pub use entry::{Entry, Kind};
+pub use spool::Spool;
 pub use tree::Tree;

@@ -67,6 +67,11 @@ impl Tree {
             .map(|(path, entry)| (path.as_path(), entry))
     }
 
+    /// The entry at exactly this path, following no symlink.
+    pub fn entry(&self, path: &Path) -> Option<&Entry> {
+        self.entries.get(path)
+    }
+
     /// The entry that `path` leads to, following symlinks.
     pub fn get(&self, path: impl AsRef<Path>) -> Option<&Entry> {
         self.entries.get(&self.locate(path)?)

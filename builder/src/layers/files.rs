@@ -1,0 +1,85 @@
+//! The user's own files.
+
+use std::{
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use fs_err as fs;
+
+use crate::{
+    recipe::{Destination, File, Recipe},
+    rootfs::{Entry, Kind, Spool, Tree},
+    store::Store,
+};
+
+/// Returns the layer, and the paths of the executable files in it.
+pub fn tree(recipe: &Recipe, below: &Tree, store: &Store) -> Result<(Tree, Vec<PathBuf>)> {
+    let mut layer = Files { tree: Tree::empty(), below, spool: Spool::new_in(store.scratch())? };
+    for file in &recipe.files {
+        let (from, to) = (recipe.locate(&file.from), file.to.get_ref());
+        let name = from.file_name().filter(|_| to.is_folder && !from.is_dir());
+        let to = name.map_or_else(|| to.path.clone(), |name| to.path.join(name));
+        layer.copy(&fs::canonicalize(from)?, &to, file).map_err(|error| {
+            let error = format!("{error:#}");
+            let (message, hint) = error.split_once("; ").unwrap_or((&error, "check `from` and `to`"));
+            recipe.mistake(&file.to, message, hint)
+        })?;
+    }
+    let executable = |entry: &Entry| matches!(entry.kind, Kind::File(_)) && entry.mode & 0o111 != 0;
+    let programs = layer.tree.list("/").filter(|(_, entry)| executable(entry)).map(|(path, _)| path.into()).collect();
+    Ok((layer.tree, programs))
+}
+
+struct Files<'a> {
+    tree: Tree,
+    below: &'a Tree,
+    spool: Spool,
+}
+
+impl Files<'_> {
+    /// Only the executable bit is taken from this machine: owner, time and umask would differ on the next one.
+    fn copy(&mut self, from: &Path, to: &Path, file: &File) -> Result<()> {
+        let metadata = fs::symlink_metadata(from)?;
+        if metadata.is_dir() {
+            let real = self.below.locate(to).unwrap_or_else(|| to.to_owned());
+            let folder = self.below.get(to).cloned().unwrap_or(Entry::new(Kind::Directory, 0o755));
+            ensure!(folder.is_directory(), "{} is a file in the image; a folder cannot replace it", to.display());
+            self.add(&real, folder)?;
+            let mut names: Vec<_> = fs::read_dir(from)?.map(|entry| Ok(entry?.file_name())).collect::<Result<_>>()?;
+            names.sort();
+            return names.iter().try_for_each(|name| self.copy(&from.join(name), &to.join(name), file));
+        }
+        let entry = if metadata.is_symlink() {
+            Entry::new(Kind::Symlink(fs::read_link(from)?), 0o777)
+        } else if metadata.is_file() {
+            let natural = if metadata.permissions().mode() & 0o100 != 0 { 0o755 } else { 0o644 };
+            self.spool.file(fs::File::open(from)?, file.mode.map_or(natural, |mode| mode.0))?
+        } else {
+            bail!("{} is neither a file, a folder nor a link; move it away", from.display())
+        };
+        let is_folder = self.below.get(to).is_some_and(Entry::is_directory);
+        ensure!(!is_folder, "{} is a folder in the image; end `to` with `/` or a file name", to.display());
+        self.add(to, entry)
+    }
+
+    fn add(&mut self, to: &Path, entry: Entry) -> Result<()> {
+        let real = place(&mut self.tree, self.below, to, entry)?;
+        Destination::check(&real).map_err(anyhow::Error::msg)
+    }
+}
+
+/// Adds an entry to a layer without disturbing the folders and links that lead to it `below`. Returns its real path.
+pub fn place(layer: &mut Tree, below: &Tree, path: &Path, entry: Entry) -> Result<PathBuf> {
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(path.to_owned()) };
+    let parent = below.locate(parent).with_context(|| format!("{} is a loop of links", parent.display()))?;
+    for folder in parent.ancestors().collect::<Vec<_>>().into_iter().rev() {
+        if let Some(existing) = below.get(folder) {
+            ensure!(existing.is_directory(), "{} is a file in the image; choose another place", folder.display());
+            layer.insert(folder.to_owned(), existing.clone())?;
+        }
+    }
+    layer.insert(parent.join(name), entry)?;
+    Ok(parent.join(name))
+}

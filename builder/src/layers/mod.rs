@@ -1,0 +1,93 @@
+//! The root file system's layers, each an uncompressed tar made from the lock and the store.
+
+mod containers;
+mod debs;
+mod files;
+pub mod kubernetes;
+mod node;
+mod os;
+mod proof;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use kimg_model::{
+    digest::Digest,
+    image::{self, Image},
+};
+pub use node::Firstboot;
+use serde::Serialize;
+
+use crate::{
+    lock::Lock,
+    outputs::Layer,
+    rootfs::Tree,
+    sources::Sources,
+    store::{self, Hashing, Store},
+};
+
+/// Everything that the outputs are made from.
+pub struct Baked {
+    pub image: Image,
+    pub layers: Vec<Layer>,
+    pub tools: PathBuf,
+}
+
+pub fn bake(sources: &Sources, lock: &Lock, firstboot: &Firstboot) -> Result<Baked> {
+    let Sources { recipe, store, .. } = *sources;
+    let os = os::layer(sources, &lock.os)?;
+    let kubernetes = kubernetes::layer(sources, &lock.kubernetes)?;
+    let required = kubernetes::required_images(sources, &lock.kubernetes)?;
+    let (containers, images) = containers::layer(sources, lock, &required)?;
+
+    let below = Tree::open([&os.tar])?;
+    let (files, own_programs) = files::tree(recipe, &below, store)?;
+    let files = scratch_layer("files", &files, store)?;
+
+    let version_of = |name: &str| {
+        let download = lock.kubernetes.named(name).or_else(|| lock.os.named(&format!("{name}-server")))?;
+        download.version.split('-').next().map(String::from)
+    };
+    let mut image = Image {
+        format: image::FORMAT,
+        name: recipe.name.clone(),
+        id: Digest([0; 32]),
+        kimg_version: env!("CARGO_PKG_VERSION").to_owned(),
+        architecture: recipe.architecture().to_owned(),
+        kubernetes: image::Kubernetes {
+            version: recipe.version(),
+            network: recipe.kubernetes.network,
+            image_repository: kubernetes::image_repository(recipe).to_owned(),
+            pause_image: required.of("pause")?.to_owned(),
+            etcd_version: version_of("etcd").context("the lock holds no etcd; run `kimg lock`")?,
+            coredns_version: version_of("coredns").map_or_else(|| required.version_of("coredns"), Ok)?,
+        },
+        containers: images,
+    };
+    let others = [&os, &kubernetes, &containers, &files].map(|layer| layer.digest);
+    image.id = store::key(&(&image, others, node::inputs(firstboot)))?;
+    let kimg = scratch_layer("kimg", &node::tree(&image, firstboot, &below, store)?, store)?;
+
+    proof::programs_start(&Tree::open([&os.tar, &kubernetes.tar, &kimg.tar, &files.tar])?, &own_programs)?;
+    let tools = debs::unpacked(sources, &lock.tools)?;
+    Ok(Baked { image, layers: vec![os, kubernetes, containers, kimg, files], tools })
+}
+
+/// A layer that is made once for its inputs.
+fn cached_layer(
+    name: &'static str,
+    inputs: &impl Serialize,
+    store: &Store,
+    make: impl FnOnce() -> Result<Digest>,
+) -> Result<Layer> {
+    let digest = store.made(name, inputs, |digest| vec![*digest], make)?;
+    Ok(Layer { name, tar: store.path(digest)?, digest })
+}
+
+/// A layer that is quick to make and changes often, so that keeping it would only fill the cache.
+fn scratch_layer(name: &'static str, tree: &Tree, store: &Store) -> Result<Layer> {
+    let tar = store.scratch().join(name).with_extension("tar");
+    let mut out = Hashing::new(fs_err::File::create(&tar)?);
+    tree.write_tar(&mut out)?;
+    Ok(Layer { name, tar, digest: out.pin().digest })
+}

@@ -1,0 +1,122 @@
+//! Debian, installed by mmdebstrap from the locked packages alone.
+
+use std::{
+    ffi::OsStr,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use fs_err as fs;
+use kimg_model::digest::Digest;
+use nix::unistd::{User, geteuid};
+
+use crate::{
+    lock::Part,
+    outputs::Layer,
+    parallel,
+    program::{self, Program},
+    progress,
+    sources::{
+        Sources,
+        debian::{DPKG_DEB, INITIAL_STATUS, MMDEBSTRAP},
+    },
+    store::Store,
+};
+
+const NEWUIDMAP: Program = Program { name: "newuidmap", package: "uidmap" };
+const UNSHARE: Program = Program { name: "unshare", package: "util-linux" };
+
+/// 2025-01-01. No file is dated later. It is not 0, which in `/etc/shadow` means an expired password.
+const EPOCH: u64 = 1_735_689_600;
+const LOG_LINES: usize = 25;
+
+/// They lie beside the packages while these are installed.
+const SETUP_FILES: [(&str, &str); 5] = [
+    ("dpkg.cfg", include_str!("../../../images/os/dpkg.cfg")),
+    ("finish", include_str!("../../../images/os/finish")),
+    ("initial-status", INITIAL_STATUS),
+    ("prepare", include_str!("../../../images/os/prepare")),
+    ("units.preset", include_str!("../../../images/os/units.preset")),
+];
+
+pub fn layer(sources: &Sources, part: &Part) -> Result<Layer> {
+    super::cached_layer("os", &(part.digests(), SETUP_FILES, EPOCH), sources.store, || {
+        MMDEBSTRAP.locate()?;
+        check_namespaces()?;
+        sources.fetch(&part.downloads)?;
+        let what = format!("installing {} packages", part.downloads.len());
+        progress::step(&what, || install(part, sources.recipe.architecture(), sources.store))
+    })
+}
+
+/// mmdebstrap would fail too, but later and less clearly.
+fn check_namespaces() -> Result<()> {
+    if geteuid().is_root() {
+        return program::run(UNSHARE.command()?.args(["--mount", "true"]))
+            .map(drop)
+            .context("installing packages needs a mount namespace; in a container, grant CAP_SYS_ADMIN");
+    }
+    NEWUIDMAP.locate()?;
+    let user = User::from_uid(geteuid())?.context("this user has no name, and so no subordinate ids")?.name;
+    for file in ["/etc/subuid", "/etc/subgid"] {
+        let ranges = fs::read_to_string(file).unwrap_or_default();
+        ensure!(
+            ranges.lines().any(|range| range.split(':').next() == Some(&user)),
+            "building without root needs subordinate ids, and {file} has none for {user}; \
+             run `sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 {user}`"
+        );
+    }
+    program::run(MMDEBSTRAP.command()?.args(["--unshare-helper", "true"]).current_dir("/"))
+        .map(drop)
+        .context("building without root needs user namespaces; allow them on this machine, or build as root")
+}
+
+fn install(part: &Part, architecture: &str, store: &Store) -> Result<Digest> {
+    let work = tempfile::TempDir::new_in(store.scratch())?;
+    let (setup, log) = (work.path().join("setup"), work.path().join("log"));
+    write_setup(&setup, part, store)?;
+    let mut command = mmdebstrap(&setup, part, architecture)?;
+    let mut child = command.stdout(Stdio::piped()).stderr(fs::File::create(&log)?.into_file()).spawn()?;
+    let tar = store.add(child.stdout.take().context("mmdebstrap has no output")?);
+    let status = child.wait()?;
+    let tar = tar?;
+    if !status.success() {
+        let log = String::from_utf8_lossy(&fs::read(log)?).into_owned();
+        let lines: Vec<_> = log.lines().collect();
+        bail!("mmdebstrap failed ({status}):\n{}", lines[lines.len().saturating_sub(LOG_LINES)..].join("\n"));
+    }
+    Ok(tar.digest)
+}
+
+/// A flat apt repository of just the locked packages, which leaves apt no choice to make.
+fn write_setup(folder: &Path, part: &Part, store: &Store) -> Result<()> {
+    fs::create_dir(folder)?;
+    let stanzas = parallel::map(&part.downloads, |package| {
+        let (hex, size) = (package.digest.hex(), package.size);
+        let deb = folder.join(format!("{hex}.deb"));
+        fs::hard_link(store.path(package.digest)?, &deb)?;
+        let control = program::run(DPKG_DEB.command()?.arg("--field").arg(deb))?;
+        Ok(format!("{}\nFilename: ./{hex}.deb\nSize: {size}\nSHA256: {hex}\n\n", control.trim_end()))
+    })?;
+    fs::write(folder.join("Packages"), stanzas.concat())?;
+    Ok(SETUP_FILES.iter().try_for_each(|(name, content)| fs::write(folder.join(name), content))?)
+}
+
+fn mmdebstrap(setup: &Path, part: &Part, architecture: &str) -> Result<Command> {
+    let names: Vec<_> = part.downloads.iter().map(|package| package.name.as_str()).collect();
+    let setup = shlex::try_quote(setup.to_str().context("the cache's path must be UTF-8")?)?;
+    // Neither the caller's umask nor their environment may reach the packages' scripts.
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", "umask 022 && exec \"$@\"", "sh"]).arg(MMDEBSTRAP.locate()?).env_clear();
+    command.envs(std::env::var_os("TMPDIR").map(|folder| (OsStr::new("TMPDIR"), folder)));
+    command.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("SOURCE_DATE_EPOCH", EPOCH.to_string()).env("TZ", "UTC");
+    command.args(["--verbose", "--mode=unshare", "--variant=essential", "--format=tar", "--skip=output/dev"]);
+    command.arg(format!("--architectures={architecture}")).arg(format!("--include={}", names.join(",")));
+    // The namespace's root may not be allowed into the cache, so the files are handed in.
+    command.arg("--setup-hook=mkdir \"$1/tmp/kimg\"").arg(format!("--setup-hook=sync-in {setup} /tmp/kimg"));
+    command.arg("--setup-hook=sh \"$1/tmp/kimg/prepare\" \"$1\"");
+    command.arg("--customize-hook=chroot \"$1\" sh /tmp/kimg/finish");
+    command.args(["", "-", "deb [trusted=yes] copy:///replaced-by-prepare ./"]).current_dir("/").stdin(Stdio::null());
+    Ok(command)
+}

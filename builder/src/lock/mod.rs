@@ -1,0 +1,99 @@
+//! Every input of a build, pinned by digest. It names paths inside repositories and never a mirror.
+
+mod resolve;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use kimg_model::{digest::Digest, version::check_format};
+pub use resolve::{Wanted, resolve};
+use serde::{Deserialize, Serialize};
+
+use crate::atomic;
+
+const FORMAT: u32 = 1;
+const HEADER: &str = "# Written by kimg from the recipe beside it. `kimg lock` renews it.\n";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Lock {
+    format: u32,
+    /// Installed in the image.
+    pub os: Part,
+    /// The programs of Kubernetes, and of etcd or CoreDNS where they are not in another part.
+    pub kubernetes: Part,
+    /// What kimg composes container images from.
+    pub container_parts: Part,
+    /// What shapes the disk.
+    pub tools: Part,
+}
+
+/// Downloads that were chosen together. A change to the recipe renews only the parts that it concerns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    /// A digest of what was asked for.
+    inputs: Digest,
+    pub downloads: Vec<Download>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Download {
+    pub name: String,
+    pub version: String,
+    pub repository: Repository,
+    /// Inside the repository, as a URL spells it.
+    pub path: String,
+    pub digest: Digest,
+    pub size: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Repository {
+    Debian,
+    DebianSecurity,
+    CondaForge,
+}
+
+impl Repository {
+    pub fn is_apt(&self) -> bool {
+        matches!(self, Self::Debian | Self::DebianSecurity)
+    }
+}
+
+impl Part {
+    pub fn named(&self, name: &str) -> Option<&Download> {
+        self.downloads.iter().find(|download| download.name == name)
+    }
+
+    pub fn digests(&self) -> Vec<Digest> {
+        self.downloads.iter().map(|download| download.digest).collect()
+    }
+}
+
+impl Lock {
+    /// `None` if there is no such file.
+    pub fn load(path: &Path) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+
+        if !path.exists() {
+            return Ok(None);
+        }
+        let text = fs_err::read_to_string(path)?;
+        let damaged = || format!("{} is damaged; `kimg lock` writes it afresh", path.display());
+        let Versioned { format } = toml::from_str(&text).with_context(damaged)?;
+        check_format(&path.display().to_string(), format, FORMAT).map_err(anyhow::Error::msg)?;
+        toml::from_str(&text).with_context(damaged)
+    }
+
+    pub fn to_text(&self) -> Result<String> {
+        Ok(HEADER.to_owned() + &toml::to_string(self)?)
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        atomic::write(path, self.to_text()?, atomic::PUBLIC)
+    }
+}

@@ -1,0 +1,68 @@
+//! Reads a recipe and those that it extends, and merges them before any key is interpreted.
+
+use std::{io::Read, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use super::{Recipe, texts::Texts};
+
+const MAX_SIZE: u64 = 1 << 20;
+const MAX_EXTENDS: usize = 16;
+
+pub fn load(path: &Path) -> Result<Recipe> {
+    let mut texts = Texts::default();
+    let mut chain = vec![texts.add(path, read_text(path, MAX_SIZE)?)];
+    while let Some(base) = base_of(&chain[chain.len() - 1], &texts)? {
+        let mistake = |message: &str, hint| texts.mistake(base.span(), message, hint);
+        if chain.len() > MAX_EXTENDS {
+            let message = format!("`extends` goes more than {MAX_EXTENDS} recipes deep");
+            return Err(mistake(&message, "look for recipes that extend each other in a circle"));
+        }
+        let path = texts.folder_of(base.span()).join(base.get_ref());
+        let text = read_text(&path, MAX_SIZE).map_err(|error| mistake(&format!("{error:#}"), super::RELATIVE))?;
+        chain.push(texts.add(&path, text));
+    }
+
+    let mut merged = Spanned::new(0..0, DeTable::new());
+    for text in chain.iter().rev() {
+        merge(merged.get_mut(), DeTable::parse(text)?.into_inner());
+    }
+    let recipe =
+        Recipe::deserialize(toml::de::Deserializer::from(merged)).map_err(|error| texts.toml_mistake(&error))?;
+    Ok(Recipe { texts, ..recipe })
+}
+
+/// A text file of the user's, without its byte-order mark.
+pub fn read_text(path: &Path, max_size: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    fs_err::File::open(path)?.take(max_size + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= max_size, "{} is larger than {}", path.display(), crate::size::Size(max_size));
+    let text = String::from_utf8(bytes).with_context(|| format!("{} must be saved as UTF-8", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn base_of(text: &str, texts: &Texts) -> Result<Option<Spanned<String>>> {
+    #[derive(Deserialize)]
+    struct Head {
+        extends: Option<Spanned<String>>,
+    }
+    Ok(toml::from_str::<Head>(text).map_err(|error| texts.toml_mistake(&error))?.extends)
+}
+
+/// Tables merge and lists add up. Any other value replaces the base's, as does the choice of formats.
+fn merge<'a>(base: &mut DeTable<'a>, over: DeTable<'a>) {
+    for (key, mut value) in over.into_iter().filter(|(key, _)| key.get_ref() != "extends") {
+        match (base.get_mut(&key).map(Spanned::get_mut), value.get_mut()) {
+            (Some(DeValue::Table(old)), DeValue::Table(new)) => merge(old, std::mem::take(new)),
+            (Some(DeValue::Array(old)), DeValue::Array(new)) if key.get_ref() != "formats" => {
+                new.iter().for_each(|item| old.push(item.clone()))
+            }
+            _ => _ = base.insert(key, value),
+        }
+    }
+}

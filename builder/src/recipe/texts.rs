@@ -1,0 +1,90 @@
+//! The files of a recipe, and mistakes that point into them.
+
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use anyhow::anyhow;
+
+/// The files lie end to end in one range of offsets, so a span also says which file it is in.
+#[derive(Clone, Debug, Default)]
+pub struct Texts(Vec<Text>);
+
+#[derive(Clone, Debug)]
+struct Text {
+    path: PathBuf,
+    content: String,
+    start: usize,
+}
+
+impl Texts {
+    /// Returns the content, indented to its place in the range.
+    pub fn add(&mut self, path: &Path, content: String) -> String {
+        let start = self.0.last().map_or(0, |last| last.start + last.content.len() + 1);
+        let placed = " ".repeat(start) + &content;
+        self.0.push(Text { path: path.to_owned(), content, start });
+        placed
+    }
+
+    /// The recipe itself, then those that it extends.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().map(|text| text.path.as_path())
+    }
+
+    fn at(&self, offset: usize) -> &Text {
+        &self.0[self.0.partition_point(|text| text.start <= offset) - 1]
+    }
+
+    pub fn folder_of(&self, span: Range<usize>) -> &Path {
+        self.at(span.start).path.parent().unwrap_or(Path::new(""))
+    }
+
+    /// `FILE:LINE`.
+    pub fn place(&self, span: Range<usize>) -> String {
+        let text = self.at(span.start);
+        format!("{}:{}", text.path.display(), text.content[..span.start - text.start].split('\n').count())
+    }
+
+    pub fn mistake(&self, span: Range<usize>, message: &str, hint: &str) -> anyhow::Error {
+        let text = self.at(span.start);
+        let within = |offset: usize| text.content.floor_char_boundary(offset - text.start);
+        let snippet = Snippet::source(&text.content)
+            .path(text.path.to_string_lossy())
+            .annotation(AnnotationKind::Primary.span(within(span.start)..within(span.end)));
+        let report = Renderer::plain().render(&[Level::ERROR.no_name().primary_title(message).element(snippet)]);
+        anyhow!("{report}\nhint: {hint}")
+    }
+
+    pub fn toml_mistake(&self, error: &toml::de::Error) -> anyhow::Error {
+        let (message, hint) = explain(error.message());
+        self.mistake(error.span().unwrap_or_default(), &message, &hint)
+    }
+}
+
+/// Splits serde's message, or that of one of our own types, into what is wrong and what to do.
+fn explain(message: &str) -> (String, String) {
+    let unknown = message.starts_with("unknown ").then(|| message.rsplit_once(", expected ")).flatten();
+    if let Some((what, expected)) = unknown {
+        let quoted = |text| str::split(text, '`').skip(1).step_by(2);
+        let given = quoted(what).next().unwrap_or_default();
+        let hint = nearest(given, quoted(expected))
+            .map_or(format!("use {expected}"), |near| format!("did you mean `{near}`?"));
+        return (what.replacen("field", "key", 1).replacen("variant", "value", 1), hint);
+    }
+    if let Some(key) = message.strip_prefix("missing field ") {
+        return (format!("the key {key} is missing"), format!("add {key}; docs/recipe.md has an example"));
+    }
+    let (what, hint) = message.split_once("; ").unwrap_or(match message.rsplit_once(", expected ") {
+        Some((_, "a string" | "path string")) => (message, "put one value in double quotes"),
+        Some((_, "a sequence")) => (message, "write a list in brackets, as in [\"a\", \"b\"]"),
+        _ => (message, "a recipe is TOML, and docs/recipe.md shows every key"),
+    });
+    (what.to_owned(), hint.to_owned())
+}
+
+fn nearest<'a>(given: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let scored = known.map(|known| (strsim::jaro_winkler(&given.to_lowercase(), known), known));
+    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
+}

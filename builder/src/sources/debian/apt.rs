@@ -1,0 +1,109 @@
+//! A private apt with nothing installed, asked what it would download.
+
+use std::{fs::File, path::PathBuf, process::Command};
+
+use anyhow::{Context, Result};
+use fs_err as fs;
+use kimg_model::digest::Digest;
+use reqwest::Url;
+
+use super::{Archives, INITIAL_STATUS, listed};
+use crate::{
+    lock::Download,
+    program::{self, Program},
+    progress,
+    recipe::Recipe,
+    store::{self, Store},
+};
+
+const APT_GET: Program = Program { name: "apt-get", package: "apt" };
+const APT_CONFIG: Program = Program { name: "apt-config", package: "apt" };
+const FROM_SUCCESSOR: &str = include_str!("../../../../images/os/newer-packages.txt");
+
+pub struct Apt<'a> {
+    archives: &'a Archives,
+    root: PathBuf,
+    _in_use: File,
+}
+
+impl<'a> Apt<'a> {
+    /// Brings the package lists up to date. They stay in the cache, so that this is quick next time.
+    pub fn update(recipe: &Recipe, archives: &'a Archives, store: &Store) -> Result<Self> {
+        let (architecture, sources) = (recipe.architecture(), archives.sources_list());
+        let name = format!("apt-{}", store::key(&(architecture, &sources))?.hex());
+        let apt = Self { archives, root: store.root().join("made").join(&name), _in_use: store.lock(&name)? };
+        for folder in ["etc/apt/apt.conf.d", "etc/apt/preferences.d", "var/lib/apt/lists/partial", "var/cache/apt"] {
+            fs::create_dir_all(apt.root.join(folder))?;
+        }
+        let newer = listed(FROM_SUCCESSOR).collect::<Vec<_>>().join(" ");
+        let pin = |packages: &str, priority: i32| {
+            format!(
+                "Package: {packages}\nPin: release n={}\nPin-Priority: {priority}\n\n",
+                recipe.os.debian.successor()
+            )
+        };
+        let own = format!(
+            include_str!("../../../../images/os/apt.conf"),
+            root = apt.root.display(),
+            architecture = architecture
+        );
+        fs::write(apt.root.join("apt.conf"), host_settings()? + &own)?;
+        fs::write(apt.root.join("status"), INITIAL_STATUS)?;
+        fs::write(apt.root.join("etc/apt/sources.list"), sources)?;
+        fs::write(apt.root.join("etc/apt/preferences"), pin(&newer, 990) + &pin("*", -1))?;
+        progress::step("reading Debian's package lists", || {
+            program::run(apt.command()?.args(["update", "--error-on=any"]))
+        })?;
+        Ok(apt)
+    }
+
+    fn command(&self) -> Result<Command> {
+        let mut command = APT_GET.command()?;
+        command.env("APT_CONFIG", self.root.join("apt.conf")).env("LC_ALL", "C").arg("--quiet");
+        Ok(command)
+    }
+
+    /// The packages with everything that they depend on.
+    pub fn solve(&self, packages: &[String]) -> Result<Vec<Download>> {
+        let output = self.command()?.args(["install", "--print-uris", "--yes", "--"]).args(packages).output()?;
+        let (listing, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+        if !output.status.success() {
+            let unmet = listing.split_once("unmet dependencies:").unwrap_or_default().1;
+            anyhow::bail!("apt cannot install the packages:{}\n{}", unmet.trim_end(), errors.trim());
+        }
+        let mut downloads = Vec::new();
+        for line in listing.lines().filter(|line| line.starts_with('\'')) {
+            downloads.push(self.parse(line).with_context(|| format!("apt named a package with no SHA-256: {line}"))?);
+        }
+        downloads.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(downloads)
+    }
+
+    /// `'URL' NAME_VERSION_ARCHITECTURE.deb SIZE SHA256:HEX`
+    fn parse(&self, line: &str) -> Option<Download> {
+        let [url, file, size, hash] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+        let url = Url::parse(url.trim_matches('\'')).ok()?;
+        let inside = self.archives.0.iter().filter_map(|archive| {
+            let base =
+                Url::parse(&archive.url).ok().filter(|base| (base.host(), base.port()) == (url.host(), url.port()))?;
+            Some((archive, url.path().strip_prefix(base.path().trim_end_matches('/'))?.strip_prefix('/')?))
+        });
+        let (archive, path) = inside.min_by_key(|(_, path)| path.len())?;
+        let mut parts = file.split('_');
+        Some(Download {
+            name: parts.next()?.to_owned(),
+            version: parts.next()?.replace("%3a", ":"),
+            repository: archive.repository.clone(),
+            path: path.to_owned(),
+            digest: Digest::from_hex(hash.strip_prefix("SHA256:")?).ok()?,
+            size: size.parse().ok()?,
+        })
+    }
+}
+
+/// How the host reaches its mirrors, without its choice of indexes, its pins or its hooks.
+fn host_settings() -> Result<String> {
+    let dump = program::run(APT_CONFIG.command()?.args(["dump", "--no-empty", "Acquire"]))?;
+    let about_indexes = |line: &str| ["IndexTargets", "Languages", "GzipIndexes"].iter().any(|key| line.contains(key));
+    Ok(dump.lines().filter(|line| !about_indexes(line)).flat_map(|line| [line, "\n"]).collect())
+}

@@ -1,0 +1,41 @@
+//! Debian packages. apt chooses and fetches them, under the host's own settings for proxies, logins and dates.
+
+mod apt;
+mod archives;
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+pub use apt::Apt;
+pub use archives::Archives;
+
+use crate::{
+    lock::Download,
+    program::{self, Program},
+    store::Store,
+};
+
+pub const MMDEBSTRAP: Program = Program { name: "mmdebstrap", package: "mmdebstrap" };
+pub const DPKG_DEB: Program = Program { name: "dpkg-deb", package: "dpkg" };
+const APT_HELPER: Program = Program { name: "/usr/lib/apt/apt-helper", package: "apt" };
+
+/// Marks an initramfs generator as installed. The kernel depends on one, but kimg makes the initrd itself.
+pub const INITIAL_STATUS: &str = include_str!("../../../../images/os/initial-status");
+
+/// The names in one of the package lists under `images/`.
+pub fn listed(list: &str) -> impl Iterator<Item = String> {
+    list.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).map(String::from)
+}
+
+pub fn download(store: &Store, url: &str, package: &Download) -> Result<()> {
+    let file = tempfile::TempDir::new_in(store.scratch())?;
+    let file = file.path().join("package.deb");
+    let mut command: Command = APT_HELPER.command()?;
+    command.args(["-o", "Acquire::Retries=3", "download-file", url]).arg(&file);
+    program::run(command.arg(format!("SHA256:{}", package.digest.hex())))
+        .context("mirrors drop old versions, so if it is gone, run `kimg lock`")?;
+    // For a `file:` mirror apt only makes a link.
+    let copy = file.with_extension("copy");
+    fs_err::copy(file, &copy)?;
+    store.adopt(&copy, package.digest).map(drop)
+}

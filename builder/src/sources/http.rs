@@ -1,0 +1,198 @@
+//! HTTP that rides out a bad network: it retries, resumes, and honours rate limits.
+
+use std::{
+    env,
+    io::{self, Read, Write},
+    sync::OnceLock,
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use fs_err as fs;
+use kimg_model::digest::Digest;
+use reqwest::{
+    Certificate, StatusCode, Url,
+    blocking::{Client, RequestBuilder, Response},
+    header::{CONTENT_RANGE, RANGE, RETRY_AFTER},
+};
+
+use super::settings::setting;
+use crate::store::{Pin, Store};
+
+const ATTEMPTS: u32 = 5;
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// A longer `Retry-After` means a spent quota, which the user should hear of now.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const DEFAULT_TIMEOUT_SECONDS: u64 = 60;
+/// For the few downloads whose size is not known beforehand.
+const MAX_UNKNOWN_SIZE: u64 = 2 << 30;
+
+/// A failure that another attempt may not meet.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause:#}")]
+pub struct Passing {
+    cause: anyhow::Error,
+    retry_after: Option<Duration>,
+}
+
+pub fn passing(cause: impl Into<anyhow::Error>) -> anyhow::Error {
+    Passing { cause: cause.into(), retry_after: None }.into()
+}
+
+/// An answer that says no.
+#[derive(Debug, thiserror::Error)]
+#[error("{url} answered {status}")]
+pub struct Refusal {
+    url: String,
+    pub status: StatusCode,
+}
+
+pub fn is_not_found(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.status == StatusCode::NOT_FOUND)
+}
+
+/// Takes proxies from the usual variables. It drops `Authorization` on a redirect to another host.
+pub fn client() -> Result<&'static Client> {
+    static CLIENT: OnceLock<Client> = OnceLock::new();
+    if let Some(client) = CLIENT.get() {
+        return Ok(client);
+    }
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build")]
+    rustls::crypto::ring::default_provider().install_default().ok();
+    let seconds = setting("KIMG_TIMEOUT").map_or(Ok(DEFAULT_TIMEOUT_SECONDS), |text| text.parse());
+    let timeout = Duration::from_secs(seconds.context("KIMG_TIMEOUT must be a number of seconds")?);
+    let mut builder = Client::builder().user_agent(concat!("kimg/", env!("CARGO_PKG_VERSION"))).timeout(timeout);
+    for file in setting("KIMG_CA_FILE").iter().flat_map(env::split_paths) {
+        let certificates = Certificate::from_pem_bundle(&fs::read(&file).context("cannot read KIMG_CA_FILE")?)?;
+        ensure!(!certificates.is_empty(), "KIMG_CA_FILE names {}, which holds no PEM certificate", file.display());
+        builder = builder.tls_certs_merge(certificates);
+    }
+    let client = builder.build()?;
+    Ok(CLIENT.get_or_init(|| client))
+}
+
+/// A URL without the parts that may be secret.
+pub fn shown(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
+}
+
+/// Sends once. Any answer counts as success.
+pub fn send(request: RequestBuilder) -> Result<Response> {
+    request.send().map_err(|error| {
+        let url = error.url().map(shown).unwrap_or_default();
+        let hopeless = error.is_builder() || error.is_redirect();
+        let error = anyhow!(error.without_url()).context(format!("cannot reach {url}"));
+        if format!("{error:#}").contains("invalid peer certificate") {
+            return anyhow!("{error:#}; if the server uses a private CA, name its certificate in KIMG_CA_FILE");
+        }
+        if hopeless { error } else { passing(error) }
+    })
+}
+
+pub fn require_success(response: Response) -> Result<Response> {
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let refusal = Refusal { url: shown(response.url()), status }.into();
+    if !matches!(status.as_u16(), 408 | 429 | 500 | 502..=504) {
+        return Err(refusal);
+    }
+    let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()).and_then(|text| {
+        let until = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+        text.parse().ok().map(Duration::from_secs).or_else(until)
+    });
+    Err(Passing { cause: refusal, retry_after }.into())
+}
+
+/// Asks for the bytes from `offset` on.
+pub fn from_offset(request: RequestBuilder, offset: u64) -> RequestBuilder {
+    if offset == 0 { request } else { request.header(RANGE, format!("bytes={offset}-")) }
+}
+
+pub fn get(url: &str, offset: u64) -> Result<Response> {
+    require_success(send(from_offset(client()?.get(url), offset))?)
+}
+
+/// Repeats `attempt` while its failure is [`Passing`].
+pub fn retrying<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut failures = 0;
+    loop {
+        let failure: Passing = match attempt() {
+            Ok(value) => return Ok(value),
+            Err(error) => error.downcast()?,
+        };
+        let pause = failure.retry_after.unwrap_or(FIRST_PAUSE * 2_u32.pow(failures));
+        failures += 1;
+        ensure!(failures < ATTEMPTS, "{failure} (tried {ATTEMPTS} times)");
+        ensure!(pause <= LONGEST_PAUSE, "{failure}; the server says to try again in {} s", pause.as_secs());
+        eprintln!("  {failure}; trying again in {:.1} s", pause.as_secs_f32());
+        thread::sleep(pause);
+    }
+}
+
+pub fn read_body(response: Response, max_size: u64) -> Result<Vec<u8>> {
+    let (url, mut body) = (shown(response.url()), Vec::new());
+    response.take(max_size + 1).read_to_end(&mut body).map_err(|error| broke_off(&url, error))?;
+    ensure!(body.len() as u64 <= max_size, "{url} sent more than {max_size} bytes");
+    Ok(body)
+}
+
+fn broke_off(url: &str, error: io::Error) -> anyhow::Error {
+    let stalled = error.get_ref().and_then(|inner| inner.downcast_ref()).is_some_and(reqwest::Error::is_timeout);
+    passing(anyhow!("the transfer from {url} {}", if stalled { "stalled" } else { "broke off" }))
+}
+
+/// Brings a blob into the store. `open` asks the server for the bytes from an offset on.
+pub fn download(
+    store: &Store,
+    digest: Digest,
+    size: Option<u64>,
+    open: impl Fn(u64) -> Result<Response>,
+) -> Result<Pin> {
+    let _downloading = store.lock(&format!("download-{}", digest.hex()))?;
+    if store.has(digest) {
+        return Ok(Pin { digest, size: store.file(digest)?.metadata()?.len() });
+    }
+    let path = store.partial_path(digest);
+    let mut furthest = 0;
+    retrying(|| {
+        let mut file = fs::OpenOptions::new().create(true).append(true).open(&path)?;
+        // An attempt that got further than any before it is not counted as a failure.
+        while let Err(error) = resume(&mut file, size, &open) {
+            let length = file.metadata()?.len();
+            if length <= furthest || !error.is::<Passing>() {
+                return Err(error);
+            }
+            furthest = length;
+            eprintln!("  {error}; resuming");
+        }
+        store.adopt(&path, digest).map_err(|error| passing(error.context("the download is corrupt")))
+    })
+}
+
+fn resume(file: &mut fs::File, size: Option<u64>, open: impl Fn(u64) -> Result<Response>) -> Result<()> {
+    let mut offset = if size.is_some() { file.metadata()?.len() } else { 0 };
+    if size.is_some_and(|size| offset >= size) {
+        return Ok(());
+    }
+    let response = open(offset)?;
+    let range = response.headers().get(CONTENT_RANGE);
+    if !range.is_some_and(|range| range.as_bytes().starts_with(format!("bytes {offset}-").as_bytes())) {
+        file.set_len(0)?;
+        offset = 0;
+    }
+    let url = shown(response.url());
+    let mut body = response.take(size.unwrap_or(MAX_UNKNOWN_SIZE) - offset);
+    let mut buffer = vec![0; 256 << 10];
+    loop {
+        match body.read(&mut buffer).map_err(|error| broke_off(&url, error))? {
+            0 if size.is_some() && body.limit() > 0 => {
+                return Err(broke_off(&url, io::ErrorKind::UnexpectedEof.into()));
+            }
+            0 => return Ok(()),
+            length => file.write_all(&buffer[..length])?,
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! What differs from site to site, and so belongs in neither recipe nor lock.
+
+use std::env;
+
+use anyhow::{Context, Result};
+use reqwest::Url;
+
+pub fn setting(variable: &str) -> Option<String> {
+    env::var(variable).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// The URL in `variable` if it is set, else the default. It does not end in `/`.
+pub fn mirror(variable: &str, default: impl FnOnce() -> Result<String>) -> Result<String> {
+    let url = setting(variable).map_or_else(default, Ok)?;
+    let url =
+        Url::parse(&url).with_context(|| format!("{variable} must be a URL, such as https://mirror.example/path"))?;
+    Ok(url.as_str().trim_end_matches('/').to_owned())
+}
