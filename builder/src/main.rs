@@ -2,6 +2,7 @@
 
 mod atomic;
 mod build;
+mod disk;
 mod layers;
 mod lock;
 mod oci;

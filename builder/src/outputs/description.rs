@@ -47,4 +47,8 @@ impl Description {
         check_format(&path.display().to_string(), format, image::FORMAT).map_err(anyhow::Error::msg)?;
         serde_json::from_slice(&text).with_context(damaged)
     }
+
+    pub(super) fn save(&self, dir: &Path) -> Result<()> {
+        Ok(fs_err::write(dir.join(Self::FILE), serde_json::to_string_pretty(self)? + "\n")?)
+    }
 }

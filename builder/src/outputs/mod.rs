@@ -1,14 +1,34 @@
 //! The output folder of a build: disks, the OCI image, and the files that describe them.
 
+mod checksums;
 mod description;
 mod format;
+mod oci;
+mod staging;
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::Permissions,
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 pub use description::Description;
+use description::Geometry;
 pub use format::Format;
 use kimg_model::{digest::Digest, image::Image};
+use staging::Staging;
+
+use crate::{
+    disk::{Boot, Disk, KernelArgs, Layout, Root, Tools},
+    program::{self, Program},
+    progress::step,
+    rootfs::Tree,
+};
+
+const QEMU_IMG: Program = Program { name: "qemu-img", package: "qemu-utils" };
+const KUBECTL: &str = "kubectl";
 
 pub struct Job<'a> {
     pub image: &'a Image,
@@ -32,6 +52,58 @@ pub struct Layer {
     pub digest: Digest,
 }
 
+/// Makes everything in a hidden folder, and moves it into `out_dir` only when all of it is whole.
 pub fn write(job: &Job, out_dir: &Path) -> Result<()> {
-    bail!("cannot write {} to {}: no output format is implemented", job.image.name, out_dir.display())
+    let wants = |format| job.formats.contains(&format);
+    let qemu_img = wants(Format::Qcow2).then(|| QEMU_IMG.locate()).transpose()?;
+    let kernel_args = KernelArgs::new(job.kernel_args)?;
+    let tools = Tools::open(job.tools, &job.image.architecture)?;
+    let tree = Tree::open(job.layers.iter().map(|layer| &layer.tar))?;
+    let boot = Boot::of(&tree, &tools)?;
+
+    let staging = Staging::new(out_dir)?;
+    let (scratch, staged) = (staging.scratch(), staging.outputs());
+    let path_of = |format: Format| staged.join(format.file_name(&job.image.name));
+
+    let root = step("writing the root file system", || Root::build(&tree, job.image.id, &tools, &scratch))?;
+    let layout = Layout::new(root.size, job.slot_size)?;
+
+    let raw = if wants(Format::Raw) { path_of(Format::Raw) } else { scratch.join("disk.raw") };
+    if wants(Format::Raw) || wants(Format::Qcow2) {
+        let disk = Disk { root: &root, boot: &boot, layout, kernel_args: &kernel_args };
+        let what = format!("writing the disk: {} MiB in a slot of {} MiB", root.size >> 20, layout.slot_size >> 20);
+        step(&what, || disk.write(&tools, &scratch, &raw))?;
+    }
+    if let Some(qemu_img) = qemu_img {
+        step("converting the disk to qcow2", || write_qcow2(&qemu_img, &raw, layout, &path_of(Format::Qcow2)))?;
+    }
+    if wants(Format::Oci) {
+        oci::write(job, &path_of(Format::Oci))?;
+    }
+    copy_kubectl(&tree, &staged.join(KUBECTL))?;
+    let disk = Geometry {
+        slot_size: layout.slot_size,
+        root_offset: Layout::ROOT_OFFSET,
+        root_size: root.size,
+        hash_offset: root.hash_offset,
+        root_hash: root.hash,
+    };
+    Description { image: job.image.clone(), disk }.save(&staged)?;
+
+    step("taking checksums", || checksums::write(&staged))?;
+    staging.publish()
+}
+
+fn write_qcow2(qemu_img: &Path, raw: &Path, layout: Layout, path: &Path) -> Result<()> {
+    let command = || std::process::Command::new(qemu_img);
+    program::run(command().args(["convert", "-f", "raw", "-O", "qcow2"]).args([raw, path]))?;
+    program::run(command().args(["resize", "-f", "qcow2"]).arg(path).arg(layout.roomy_size().to_string()))?;
+    Ok(())
+}
+
+fn copy_kubectl(tree: &Tree, path: &Path) -> Result<()> {
+    let mut program = tree.content("/usr/bin/kubectl")?;
+    let mut file = fs_err::File::create(path)?;
+    io::copy(&mut io::BufReader::with_capacity(1 << 20, &mut program), &mut file).context("cannot copy kubectl")?;
+    Ok(file.set_permissions(Permissions::from_mode(0o755))?)
 }

@@ -10,6 +10,8 @@ use std::{
 /// The PAX keyword under which tar keeps an extended attribute.
 pub(super) const XATTR_PREFIX: &str = "SCHILY.xattr.";
 
+pub type Xattrs = BTreeMap<String, Vec<u8>>;
+
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub kind: Kind,
@@ -17,7 +19,7 @@ pub struct Entry {
     pub uid: u64,
     pub gid: u64,
     pub mtime: u64,
-    pub xattrs: BTreeMap<String, Vec<u8>>,
+    pub xattrs: Xattrs,
 }
 
 #[derive(Clone, Debug)]

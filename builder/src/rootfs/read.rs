@@ -1,39 +1,47 @@
 //! Indexes one uncompressed tar.
 
 use std::{
-    collections::BTreeMap,
     fs::File,
     io::Read,
+    ops::Range,
+    os::unix::fs::FileExt,
     path::{Component, Path, PathBuf},
     sync::Arc,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use tar::EntryType;
+use tar::{EntryType, Header};
 
 use super::{
     Entry, Kind, Tree,
-    entry::{Content, XATTR_PREFIX},
+    entry::{Content, XATTR_PREFIX, Xattrs},
 };
+
+const BLOCK: u64 = 512;
 
 pub(super) fn add_layer(tree: &mut Tree, tar: &Path) -> Result<()> {
     let file = Arc::new(fs_err::File::open(tar)?.into_file());
     let length = file.metadata()?.len();
     let mut archive = tar::Archive::new(&*file);
+    let mut next = 0;
     for member in archive.entries_with_seek()? {
-        let mut member = member?;
+        let member = member?;
+        let extensions = next..member.raw_header_position();
+        next = member.raw_file_position().saturating_add(member.size());
+        ensure!(next <= length, "it is cut short");
+        next = next.next_multiple_of(BLOCK);
         if member.header().entry_type().is_pax_global_extensions() {
             continue;
         }
         let path = absolute(&member.path()?)?;
-        ensure!(member.raw_file_position() + member.size() <= length, "it ends in the middle of {}", path.display());
-        let entry = describe(tree, &file, &mut member).with_context(|| format!("cannot take {}", path.display()))?;
+        let entry = xattrs(&file, extensions).and_then(|xattrs| describe(tree, &file, &member, xattrs));
+        let entry = entry.with_context(|| format!("cannot take {}", path.display()))?;
         tree.insert(path, entry)?;
     }
     Ok(())
 }
 
-fn describe(tree: &Tree, tar: &Arc<File>, member: &mut tar::Entry<impl Read>) -> Result<Entry> {
+fn describe(tree: &Tree, tar: &Arc<File>, member: &tar::Entry<impl Read>, xattrs: Xattrs) -> Result<Entry> {
     let header = member.header();
     let target = || anyhow::Ok(member.link_name()?.context("the link has no target")?.into_owned());
     let device = || anyhow::Ok((header.device_major()?.unwrap_or(0), header.device_minor()?.unwrap_or(0)));
@@ -56,14 +64,38 @@ fn describe(tree: &Tree, tar: &Arc<File>, member: &mut tar::Entry<impl Read>) ->
         other => bail!("tar entries of type {other:?} are not supported"),
     };
     let (mode, uid, gid, mtime) = (header.mode()? & 0o7777, header.uid()?, header.gid()?, header.mtime()?);
-    let mut xattrs = BTreeMap::new();
-    for record in member.pax_extensions()?.into_iter().flatten() {
-        let record = record?;
-        if let Some(name) = record.key()?.strip_prefix(XATTR_PREFIX) {
-            xattrs.insert(name.to_owned(), record.value_bytes().to_vec());
-        }
-    }
     Ok(Entry { kind, mode, uid, gid, mtime, xattrs })
+}
+
+/// Reads the PAX records among the extension headers before a member. The tar crate splits records at newlines, and
+/// so loses a binary value that holds one, as `security.capability` may.
+fn xattrs(tar: &File, mut extensions: Range<u64>) -> Result<Xattrs> {
+    let mut xattrs = Xattrs::new();
+    while !extensions.is_empty() {
+        let mut header = Header::new_old();
+        tar.read_exact_at(header.as_mut_bytes(), extensions.start)?;
+        let size = header.entry_size()?;
+        if header.entry_type().is_pax_local_extensions() {
+            let mut block = vec![0; size as usize];
+            tar.read_exact_at(&mut block, extensions.start + BLOCK)?;
+            let mut records = block.as_slice();
+            while !records.is_empty() {
+                let (key, value) = take_record(&mut records).context("its PAX header is damaged")?;
+                xattrs.extend(key.strip_prefix(XATTR_PREFIX).map(|name| (name.to_owned(), value.to_vec())));
+            }
+        }
+        extensions.start += BLOCK + size.next_multiple_of(BLOCK);
+    }
+    Ok(xattrs)
+}
+
+/// `LENGTH KEY=VALUE\n`, where the length counts all of it.
+fn take_record<'a>(records: &mut &'a [u8]) -> Option<(&'a str, &'a [u8])> {
+    let space = records.iter().position(|&byte| byte == b' ')?;
+    let length = str::from_utf8(&records[..space]).ok()?.parse().ok()?;
+    let pair = records.split_off(..length)?.get(space + 1..)?.strip_suffix(b"\n")?;
+    let equals = pair.iter().position(|&byte| byte == b'=')?;
+    Some((str::from_utf8(&pair[..equals]).ok()?, &pair[equals + 1..]))
 }
 
 fn absolute(name: &Path) -> Result<PathBuf> {

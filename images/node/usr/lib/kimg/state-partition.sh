@@ -1,0 +1,65 @@
+# The part of early-boot that only a machine needs: slot B and the state partition. Sizes are in 512-byte sectors.
+
+MIB=2048
+# As in repart.d/30-state.conf.
+SMALLEST_STATE=$((2048 * MIB))
+
+# Sets `partition` to the one on $disk that has this label.
+find_partition() {
+    label=$1
+    set --
+    for marker in "/sys/block/$disk"/*/partition; do
+        folder=${marker%/*}
+        set -- "$@" "/dev/${folder##*/}"
+    done
+    partition=$(blkid --cache-file /dev/null --match-token "PARTLABEL=$label" --output device "$@") || return 1
+    partition=${partition##*/}
+}
+
+measure() {
+    read -r start <"/sys/class/block/$1/start"
+    read -r size <"/sys/class/block/$1/size"
+}
+
+# systemd-repart formats only partitions that it adds, and lists them in the table only once they are whole.
+repartition() {
+    find_partition kimg-root-a || fail "/dev/$disk has no partition labelled kimg-root-a"
+    measure "$partition"
+    must cp -r /usr/lib/kimg/repart.d /run/kimg-repart.d
+    for slot in /run/kimg-repart.d/*-root-?.conf; do
+        printf 'SizeMinBytes=%s\nSizeMaxBytes=%s\n' $((size * 512)) $((size * 512)) >>"$slot"
+    done
+    try modprobe loop
+    "$1" env TMPDIR=/run systemd-repart --definitions=/run/kimg-repart.d --dry-run=no --seed=random \
+        --pretty=no --no-pager "/dev/$disk"
+    must rm -r /run/kimg-repart.d
+}
+
+mount_state() {
+    disk=$(realpath "/sys/class/block/$1/..")
+    disk=${disk##*/}
+    read -r disk_size <"/sys/block/$disk/size"
+
+    if find_partition kimg-state; then
+        measure "$partition"
+        # Failing to grow is no reason not to boot.
+        [ $((disk_size - start - size)) -gt $((2 * MIB)) ] && say "growing the state partition" && repartition try
+    else
+        measure "$1"
+        needed=$((start + 2 * size + SMALLEST_STATE + MIB))
+        [ "$disk_size" -ge $needed ] || fail "the disk /dev/$disk is too small: it has $((disk_size / MIB)) MiB," \
+            "and this image needs at least $((needed / MIB)) MiB. Enlarge it, or build with a smaller slot-size"
+        say "making slot B and the state partition on /dev/$disk"
+        repartition must
+    fi
+    find_partition kimg-state || fail "the state partition did not appear on /dev/$disk"
+
+    # 1 and 2 mean that it was repaired.
+    output=$(e2fsck -p "/dev/$partition" 2>&1)
+    [ $? -lt 4 ] || fail "the state partition /dev/$partition is damaged and was left as it is." \
+        "Repair it with e2fsck from another system: $(last_words)"
+    must mount -t ext4 -o noatime "/dev/$partition" /var
+    # On every boot, since the power may fail between growing the partition and its file system.
+    try resize2fs "/dev/$partition"
+    say "state on /dev/$partition"
+}
