@@ -1,5 +1,6 @@
 //! Runs on every node: reads the seed, joins the cluster, and stays to look after the node.
 
+mod etcd;
 mod progress;
 mod system;
 

@@ -1,0 +1,52 @@
+//! What a node keeps in mind about peers, so that their falling silent changes nothing.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Attempt, Charter, Log, Record, View};
+use crate::name::Name;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    /// The veto: peers that may hold data, as seen by a node that is no member yet. While there is one, it never founds.
+    pub witnesses: BTreeSet<Name>,
+    /// Peers that were last seen to hold another cluster than this node does.
+    pub rivals: BTreeSet<Name>,
+}
+
+pub fn remember(charter: &Charter, view: &View) -> Memory {
+    Memory { witnesses: witnesses(charter, view), rivals: rivals(view) }
+}
+
+fn witnesses(charter: &Charter, view: &View) -> BTreeSet<Name> {
+    let mut witnesses = view.memory.witnesses.clone();
+    // A witness that is wiped and waits has witnesses of its own, so only one that knows of no data is let go.
+    witnesses.retain(|peer| !matches!(view.answer(peer), Record::Empty { .. }));
+    let may_hold_data = |record: &Record| match record {
+        Record::Unknown | Record::Empty { .. } | Record::Waiting => false,
+        // Its etcd may have taken writes since it last looked.
+        Record::Founding { plan } => !plan.invites(&charter.me.name, view.nonce),
+        Record::Joining { .. } | Record::Member { .. } | Record::Damaged => true,
+    };
+    match (&view.attempt, view.log) {
+        (None, Log::None) => {
+            witnesses
+                .extend(view.answers.iter().filter(|(_, record)| may_hold_data(record)).map(|(peer, _)| peer.clone()));
+        }
+        (Some(Attempt::Joining(_)), _) | (_, Log::Damaged) => {}
+        _ => witnesses.clear(),
+    }
+    witnesses
+}
+
+fn rivals(view: &View) -> BTreeSet<Name> {
+    let Log::Data(mine) = view.log else { return BTreeSet::new() };
+    let is_rival = |peer: &&Name| match view.answer(peer) {
+        Record::Unknown => view.memory.rivals.contains(peer),
+        Record::Member { cluster, .. } => *cluster != mine.cluster,
+        _ => false,
+    };
+    view.memory.rivals.iter().chain(view.answers.keys()).filter(is_rival).cloned().collect()
+}

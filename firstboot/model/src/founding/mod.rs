@@ -1,0 +1,66 @@
+//! How etcd nodes found a cluster and join it with nobody in charge. `docs/founding.md` explains the protocol.
+//!
+//! A node works in rounds. It looks at its disk and asks its peers, which gives a [`View`]. It stores what
+//! [`remember`] returns, serves what [`publish`] returns, and takes the one step that [`decide`] returns.
+
+mod found;
+mod join;
+mod member;
+mod memory;
+mod record;
+mod step;
+mod view;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    memory::{Memory, remember},
+    record::{ClusterId, MemberId, Nonce, Plan, Quorum, Record, publish},
+    step::{Bootstrap, Step, Wait},
+    view::{Attempt, Charter, Identity, Log, Roster, Seat, View},
+};
+
+/// When empty nodes may found a cluster. They cannot tell day one from a day when all holders of data are cut off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Found {
+    /// Once a majority of the founders is empty, and nobody who answers has data.
+    #[default]
+    Majority,
+    /// Only once every declared etcd node has answered that it is empty.
+    All,
+    /// The cluster exists already.
+    Never,
+}
+
+pub fn decide(charter: &Charter, view: &View) -> Step {
+    match (&view.attempt, view.log) {
+        (_, Log::Damaged) => Step::Wait(Wait::Damaged),
+        (None, Log::None) if view.memory.witnesses.is_empty() => found::begin(charter, view),
+        (None, Log::None) => join::begin(charter, view),
+        (Some(Attempt::Founding(_)), Log::Data(_)) => Step::Finish,
+        (Some(Attempt::Founding(plan)), _) => found::proceed(charter, view, plan),
+        (Some(Attempt::Joining(ticket)), _) => join::proceed(charter, view, *ticket),
+        (None, Log::Blank(identity) | Log::Data(identity)) => member::keep(charter, view, identity),
+    }
+}
+
+/// Whether the protocol depends on an etcd flag (named without dashes), so that users may not set it.
+pub fn is_reserved_flag(name: &str) -> bool {
+    const NAMES: [&str; 7] = [
+        "name",
+        "data-dir",
+        "wal-dir",
+        "config-file",
+        "force-new-cluster",
+        "enable-grpc-gateway",
+        "strict-reconfig-check",
+    ];
+    const PREFIXES: [&str; 6] =
+        ["initial-cluster", "initial-advertise-", "advertise-", "listen-peer-", "listen-client-", "discovery"];
+    NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+fn majority(of: usize) -> usize {
+    of / 2 + 1
+}

@@ -1,0 +1,191 @@
+//! Says what the member waits for and, once that has gone on too long, what to do about it.
+
+use std::{fmt::Display, time::Duration};
+
+use anyhow::Error;
+use kimg_model::{
+    founding::{self, Charter, Found, Log, Quorum, Record, Seat, View, Wait},
+    name::Name,
+    node::Peer,
+    problem::Problem,
+};
+
+use super::{DATA_FOLDER, peer_url, survey::Survey};
+
+/// An election or a restart takes less, and is no problem.
+pub const GRACE: Duration = Duration::from_secs(10);
+
+pub struct Situation<'a> {
+    pub charter: &'a Charter,
+    pub view: &'a View,
+    pub peers: &'a [Peer],
+    pub records: &'a Survey<Record>,
+    pub peer_ports: &'a Survey<()>,
+    /// What the cluster said to this round's request.
+    pub refusal: Option<Error>,
+    pub stalled_for: Duration,
+}
+
+impl Situation<'_> {
+    pub fn awaited(&self, wait: &Wait) -> String {
+        let what = match wait {
+            Wait::ClusterToJoin => "an etcd cluster to join",
+            Wait::Founders if self.charter.found == Found::All => "all etcd nodes",
+            Wait::Founders => "a majority of the founding etcd nodes",
+            Wait::Stragglers => "the other etcd nodes, before founding without them",
+            Wait::Proposal => "the first etcd node to propose a cluster",
+            Wait::Election => return "etcd's first election".to_owned(),
+            Wait::Quorum => "etcd's quorum",
+            Wait::Turn(seat) => return format!("the etcd learner at {} to finish joining", seat.address),
+            Wait::CatchUp => return "etcd to catch up with its cluster".to_owned(),
+            Wait::NameTaken(_) | Wait::Conflict | Wait::Removed | Wait::Damaged => return "an operator".to_owned(),
+        };
+        if self.peers.is_empty() { what.to_owned() } else { format!("{what} ({})", self.describe_peers()) }
+    }
+
+    pub fn problem(&self, wait: &Wait) -> Option<Problem> {
+        let refusal =
+            self.refusal.as_ref().map(|error| format!("; {error}: {}", error.root_cause())).unwrap_or_default();
+        let peers = self.describe_peers() + &refusal;
+        let me = &self.charter.me;
+        Some(match wait {
+            Wait::Conflict => return self.conflict(),
+            Wait::NameTaken(seat) => self.name_taken(seat),
+            Wait::Removed => Problem::new(
+                "etcd-removed",
+                format!("{} was removed from its etcd cluster; its data stays in {DATA_FOLDER}", me.name),
+                "Switch the node off, or wipe it to let it join again",
+            ),
+            Wait::Damaged => Problem::new(
+                "etcd-data-damaged",
+                format!("{DATA_FOLDER}/member holds data, but no write-ahead log that can be read"),
+                "If the other members have quorum, wipe this node. Otherwise copy the folder away and restore a backup",
+            ),
+            Wait::Quorum if self.is_quorum_lost() => Problem::new(
+                "etcd-quorum-lost",
+                format!("too many etcd members have lost their data for quorum to return ({peers})"),
+                "Do not wipe a node that has data. Recover from it as \"When quorum is lost\" in docs/founding.md says",
+            ),
+            Wait::Stragglers | Wait::Turn(_) => return None,
+            _ if self.stalled_for < GRACE => return None,
+            Wait::Quorum => Problem::new(
+                "etcd-no-quorum",
+                format!("{} reaches no etcd quorum ({peers})", me.name),
+                "Start the silent nodes, and open TCP ports 2379, 2380 and 7440 between etcd nodes. If they are gone for \
+                 good, see \"When quorum is lost\" in docs/founding.md",
+            ),
+            Wait::ClusterToJoin => Problem::new(
+                "etcd-no-cluster",
+                format!("{} may only join an etcd cluster, and finds none ({peers})", me.name),
+                "Start the existing members. To found a new cluster, start its first nodes with `found` other than \"never\"",
+            ),
+            Wait::Founders | Wait::Proposal | Wait::Election => Problem::new(
+                "etcd-not-founded",
+                format!("etcd cannot be founded yet ({peers})"),
+                "Start the silent nodes, and open TCP ports 2379, 2380 and 7440 between etcd nodes",
+            ),
+            Wait::CatchUp => Problem::new(
+                "etcd-join-stalled",
+                format!("the etcd learner at {} receives no data ({peers})", peer_url(&me.address)),
+                "Open TCP port 2380 in both directions between this node and the other etcd nodes",
+            ),
+        })
+    }
+
+    /// Reported on both sides: the side that serves may be the one that lacks the data.
+    pub fn conflict(&self) -> Option<Problem> {
+        let cause = match self.view.log {
+            Log::Data(mine) if !self.view.memory.rivals.is_empty() => format!(
+                "etcd was founded twice: {} holds cluster {}, and another is held by {}; no data was changed",
+                self.charter.me.name,
+                mine.cluster,
+                list(&self.view.memory.rivals),
+            ),
+            Log::None => format!("etcd was founded twice ({})", self.describe_peers()),
+            _ => return None,
+        };
+        let remedy =
+            "Choose the cluster to keep and wipe the other's nodes, as \"Two clusters\" in docs/founding.md says";
+        Some(Problem::new("etcd-conflict", cause, remedy))
+    }
+
+    /// A peer that is there, yet cannot be talked to.
+    pub fn peer_problem(&self) -> Option<Problem> {
+        let refusal = self.peers.iter().filter(|_| !self.view.serving).find_map(|peer| {
+            let problem = self.records.failure(&peer.name)?.error.downcast_ref::<Problem>()?;
+            Some(Problem { cause: format!("etcd node {}: {}", peer.name, problem.cause), ..problem.clone() })
+        });
+        let closed = self.peers.iter().filter_map(|peer| {
+            let failure = self.peer_ports.failure(&peer.name).filter(|failure| failure.since.elapsed() >= GRACE)?;
+            Some(format!("{} at {} ({})", peer.name, peer_url(&peer.address), failure.error.root_cause()))
+        });
+        let closed = list(closed);
+        refusal.or_else(|| {
+            let cause = format!("etcd's peer port does not answer on a node that is up: {closed}");
+            let remedy =
+                "Open TCP port 2380 between etcd nodes. If it is open, that node's status says why etcd is down";
+            (!closed.is_empty()).then(|| Problem::new("etcd-peer-unreachable", cause, remedy))
+        })
+    }
+
+    fn name_taken(&self, seat: &Seat) -> Problem {
+        let (me, id) = (&self.charter.me, seat.id);
+        if seat.address == me.address {
+            let cause = format!("another machine runs etcd member {id} at {}, this node's address", me.address);
+            return Problem::new("etcd-name-taken", cause, "Give each machine a seed of its own");
+        }
+        Problem::new(
+            "etcd-name-taken",
+            format!("the etcd member {} is at {}, not at this node's {}", me.name, seat.address, me.address),
+            format!("Give this node another name. If that machine is gone for good, run `etcdctl member remove {id}`"),
+        )
+    }
+
+    fn is_quorum_lost(&self) -> bool {
+        let is_lost = |record: &Record| matches!(record, Record::Member { quorum: Quorum::Lost, .. });
+        match self.view.log {
+            Log::None => {
+                self.view.answers.values().any(is_lost)
+                    && self.view.answers.values().all(|record| record.serves().is_none())
+            }
+            _ => is_lost(&founding::publish(self.charter, self.view)),
+        }
+    }
+
+    fn describe_peers(&self) -> String {
+        let me = format!("{} {}", self.charter.me.name, describe(&founding::publish(self.charter, self.view)));
+        let peers = self.peers.iter().map(|peer| match self.view.answers.get(&peer.name) {
+            Some(record) => format!("{} {}", peer.name, describe(record)),
+            None => format!("{} at {} {}", peer.name, peer.address, self.describe_silence(&peer.name)),
+        });
+        list([me].into_iter().chain(peers))
+    }
+
+    fn describe_silence(&self, peer: &Name) -> String {
+        match self.records.failure(peer).and_then(|failure| failure.error.downcast_ref::<Problem>()) {
+            Some(problem) => format!("refuses: {}", problem.code),
+            None => "is silent".to_owned(),
+        }
+    }
+}
+
+fn describe(record: &Record) -> String {
+    match record {
+        Record::Unknown => "is still booting".to_owned(),
+        Record::Empty { .. } | Record::Waiting => "is empty".to_owned(),
+        Record::Founding { .. } => "is founding".to_owned(),
+        Record::Joining { .. } => "is joining".to_owned(),
+        Record::Member { cluster, quorum: Quorum::Held } => format!("serves cluster {cluster}"),
+        Record::Member { cluster, .. } => format!("has the data of cluster {cluster}"),
+        Record::Damaged => "has data that it cannot read".to_owned(),
+    }
+}
+
+pub fn crash(complaint: &str) -> Problem {
+    let remedy = "The node keeps starting it; `journalctl -u etcd` has the details";
+    Problem::new("etcd-exited", format!("etcd ended by itself: {complaint}"), remedy)
+}
+
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,184 @@
+//! Talks to etcd: the JSON gateway on its client port, and the list of members on its peer port.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use fs_err as fs;
+use kimg_model::{
+    founding::{ClusterId, Identity, MemberId, Roster, Seat},
+    name::Host,
+};
+use reqwest::{
+    Certificate, Url,
+    blocking::{Client, RequestBuilder},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{CA_FILE, CERTIFICATE_FILE, KEY_FILE, client_url, peer_url};
+
+/// Without quorum, etcd holds a request instead of refusing it.
+const TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Gateway {
+    client: Client,
+    certificate: Vec<u8>,
+}
+
+impl Gateway {
+    pub fn new() -> Result<Self> {
+        let certificate = fs::read(CERTIFICATE_FILE)?;
+        let identity = [&certificate[..], b"\n", &fs::read(KEY_FILE)?].concat();
+        let client = Client::builder()
+            .no_proxy()
+            .http1_only()
+            .timeout(TIMEOUT)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .tls_certs_only(Certificate::from_pem_bundle(&fs::read(CA_FILE)?)?)
+            .identity(reqwest::Identity::from_pem(&identity)?)
+            .build()
+            .context("cannot use etcd's certificates")?;
+        Ok(Self { client, certificate })
+    }
+
+    /// Takes up a renewed certificate.
+    pub fn refresh(&mut self) -> Result<()> {
+        if fs::read(CERTIFICATE_FILE)? != self.certificate {
+            *self = Self::new()?;
+        }
+        Ok(())
+    }
+
+    /// Only a voter with quorum answers this.
+    pub fn roster(&self, voter: &Host) -> Result<Roster> {
+        let reply: Reply = self.call(voter, "cluster/member/list", json!({ "linearizable": true }))?;
+        Ok(Roster { cluster: ClusterId(reply.header.cluster_id.0), seats: seats(reply.members)? })
+    }
+
+    /// Any running etcd answers this, from what it last heard.
+    pub fn seats(&self, host: &Host) -> Result<Vec<Seat>> {
+        seats(send(self.client.get(format!("{}/members", peer_url(host))))?)
+    }
+
+    pub fn add_learner(&self, voter: &Host, learner: &Host) -> Result<Identity> {
+        let reply: Reply =
+            self.call(voter, "cluster/member/add", json!({ "peerURLs": [peer_url(learner)], "isLearner": true }))?;
+        let member = reply.member.context("etcd did not name the member that it added")?;
+        Ok(Identity { cluster: ClusterId(reply.header.cluster_id.0), member: MemberId(member.id.0) })
+    }
+
+    pub fn promote(&self, voter: &Host, learner: MemberId) -> Result<()> {
+        self.call::<Value>(voter, "cluster/member/promote", json!({ "ID": learner.0.to_string() })).map(drop)
+    }
+
+    pub fn remove(&self, voter: &Host, member: MemberId) -> Result<()> {
+        self.call::<Value>(voter, "cluster/member/remove", json!({ "ID": member.0.to_string() })).map(drop)
+    }
+
+    /// Has the members sync their logs, by deleting a key that does not exist. etcd notes on disk that an entry was
+    /// committed only with the next one, so after a power cut an idle cluster would forget its last promotion.
+    pub fn flush(&self, voter: &Host) -> Result<()> {
+        self.call::<Value>(voter, "kv/deleterange", json!({ "key": BASE64_STANDARD.encode("/kimg/nothing") })).map(drop)
+    }
+
+    fn call<T: DeserializeOwned>(&self, voter: &Host, path: &str, request: Value) -> Result<T> {
+        let url = format!("{}/v3/{path}", client_url(voter));
+        send(self.client.post(&url).json(&request)).context(url)
+    }
+}
+
+fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<T> {
+    let response = request.send()?;
+    let status = response.status();
+    if !status.is_success() {
+        let body: Value = response.json().unwrap_or_default();
+        bail!("{}", body["message"].as_str().unwrap_or(status.as_str()));
+    }
+    Ok(response.json()?)
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    header: Header,
+    member: Option<Member>,
+    #[serde(default)]
+    members: Vec<Member>,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    cluster_id: Id,
+}
+
+#[derive(Deserialize)]
+struct Member {
+    #[serde(alias = "ID")]
+    id: Id,
+    #[serde(default)]
+    name: String,
+    #[serde(rename = "peerURLs")]
+    peer_urls: Vec<String>,
+    #[serde(default, rename = "clientURLs")]
+    client_urls: Vec<String>,
+    #[serde(default, rename = "isLearner")]
+    is_learner: bool,
+}
+
+/// A number on the peer port, and the same digits in quotes on the gateway.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Id(u64);
+
+impl TryFrom<Value> for Id {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        value.as_u64().or_else(|| value.as_str()?.parse().ok()).map(Self).ok_or_else(|| format!("{value} is not an id"))
+    }
+}
+
+fn seats(members: Vec<Member>) -> Result<Vec<Seat>> {
+    let host = |url: &String| Url::parse(url).ok()?.host_str()?.trim_matches(['[', ']']).parse().ok();
+    let seat = |member: Member| {
+        let id = MemberId(member.id.0);
+        let address = member.peer_urls.first().and_then(host);
+        Ok(Seat {
+            id,
+            name: member.name.parse().ok(),
+            address: address.with_context(|| format!("etcd member {id} has the peer URLs {:?}", member.peer_urls))?,
+            is_learner: member.is_learner,
+            has_started: !member.client_urls.is_empty(),
+        })
+    };
+    members.into_iter().map(seat).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_ports_spell_the_same_seats() {
+        let gateway = r#"[{"ID": "18446744073709551615", "peerURLs": ["https://[fd00::2]:2380"], "isLearner": true},
+            {"ID": "10", "name": "cp1", "peerURLs": ["https://cp1.test:2380"], "clientURLs": ["https://cp1.test:2379"]}]"#;
+        let peer_port = r#"[{"id": 18446744073709551615, "peerURLs": ["https://[fd00::2]:2380"], "isLearner": true},
+            {"id": 10, "name": "cp1", "peerURLs": ["https://cp1.test:2380"], "clientURLs": ["https://cp1.test:2379"]}]"#;
+        let host = |text: &str| text.parse().unwrap();
+        let expected = [
+            Seat { id: MemberId(u64::MAX), name: None, address: host("fd00::2"), is_learner: true, has_started: false },
+            Seat {
+                id: MemberId(10),
+                name: "cp1".parse().ok(),
+                address: host("cp1.test"),
+                is_learner: false,
+                has_started: true,
+            },
+        ];
+        for text in [gateway, peer_port] {
+            assert_eq!(seats(serde_json::from_str(text).unwrap()).unwrap(), expected);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! etcd's unit and its flags.
+
+use std::net::Ipv4Addr;
+
+use anyhow::{Result, bail};
+use kimg_model::{
+    founding::{Bootstrap, Seat, is_reserved_flag},
+    name::Host,
+    node::Peer,
+    problem::Problem,
+};
+
+use super::{CA_FILE, CERTIFICATE_FILE, DATA_FOLDER, KEY_FILE, Settings, client_url, peer_url};
+use crate::system::{files, systemd};
+
+const UNIT: &str = "etcd.service";
+const FLAGS_FILE: &str = "/run/kimg/etcd.flags";
+pub const LOOPBACK: Host = Host::Ip(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST));
+
+pub fn start(settings: &Settings, bootstrap: &Bootstrap) -> Result<()> {
+    files::write(FLAGS_FILE, flags(settings, bootstrap)?, files::PRIVATE)?;
+    systemd::start(UNIT)
+}
+
+pub fn stop() -> Result<()> {
+    systemd::stop(UNIT)
+}
+
+pub fn is_running() -> bool {
+    systemd::is_active(UNIT)
+}
+
+/// Why etcd last ended, in its own words.
+pub fn last_complaint() -> String {
+    let log = systemd::last_log_lines(UNIT, 200).unwrap_or_default();
+    log.lines().rev().find_map(complaint).unwrap_or_else(|| "it logged no reason".to_owned())
+}
+
+fn complaint(line: &str) -> Option<String> {
+    let Ok(entry) = serde_json::from_str::<serde_json::Value>(line) else {
+        let is_complaint = ["panic:", "flag provided", "invalid value"].iter().any(|start| line.starts_with(start));
+        return is_complaint.then(|| line.to_owned());
+    };
+    let text = |key: &str| entry[key].as_str();
+    let is_last_word = matches!(text("level")?, "fatal" | "panic") || text("msg")? == "failed to verify flags";
+    is_last_word.then(|| [text("msg"), text("error")].into_iter().flatten().collect::<Vec<_>>().join(": "))
+}
+
+/// What `kimg cluster init` refuses, a seed from elsewhere may still hold.
+pub fn check_extra_args(settings: &Settings) -> Result<()> {
+    for (name, value) in &settings.extra_args {
+        let cause = if is_reserved_flag(name) {
+            format!("the etcd flag `{name}` is kimg's to set")
+        } else if value.contains(['\n', '\0']) {
+            format!("the value of the etcd flag `{name}` is not one line of text")
+        } else {
+            continue;
+        };
+        bail!(Problem::new("etcd-bad-flag", cause, "Correct the cluster file, and make this node's seed again"));
+    }
+    Ok(())
+}
+
+/// One flag per line. Where a flag is repeated, etcd takes the last.
+fn flags(settings: &Settings, bootstrap: &Bootstrap) -> Result<String> {
+    let me = &settings.me;
+    let local = Host::Ip(settings.address);
+    let (state, seats) = match bootstrap {
+        Bootstrap::New(_) => ("new", settings.founders.iter().map(entry).collect()),
+        Bootstrap::Existing(seats) => ("existing", seats.iter().map(|seat| seat_entry(me, seat)).collect()),
+        // etcd ignores these while it has a log. Should the log have gone, they make it fail.
+        Bootstrap::FromLog => ("existing", vec![entry(me)]),
+    };
+    let mut flags = vec![
+        format!("--name={}", me.name),
+        format!("--data-dir={DATA_FOLDER}"),
+        format!("--listen-client-urls={},{}", client_url(&LOOPBACK), client_url(&local)),
+        format!("--listen-peer-urls={}", peer_url(&local)),
+        format!("--listen-metrics-urls=http://{LOOPBACK}:2381"),
+        format!("--advertise-client-urls={}", client_url(&me.address)),
+        format!("--initial-advertise-peer-urls={}", peer_url(&me.address)),
+        format!("--initial-cluster={}", seats.join(",")),
+        format!("--initial-cluster-state={state}"),
+        "--enable-grpc-gateway=true".to_owned(),
+        // The check refuses to replace a wiped member while another is down, and any join for 5 s after a start.
+        "--strict-reconfig-check=false".to_owned(),
+        // As kubeadm sets them: less log in memory, and watch caches that know when they are up to date.
+        "--snapshot-count=10000".to_owned(),
+        "--experimental-watch-progress-notify-interval=5s".to_owned(),
+    ];
+    if let Bootstrap::New(plan) = bootstrap {
+        flags.push(format!("--initial-cluster-token={}", plan.token()));
+    }
+    for port in ["", "peer-"] {
+        flags.extend([
+            format!("--{port}client-cert-auth=true"),
+            format!("--{port}trusted-ca-file={CA_FILE}"),
+            format!("--{port}cert-file={CERTIFICATE_FILE}"),
+            format!("--{port}key-file={KEY_FILE}"),
+        ]);
+    }
+    check_extra_args(settings)?;
+    flags.extend(settings.extra_args.iter().map(|(name, value)| format!("--{name}={value}")));
+    Ok(flags.join("\n") + "\n")
+}
+
+fn entry(peer: &Peer) -> String {
+    format!("{}={}", peer.name, peer_url(&peer.address))
+}
+
+/// etcd matches other members by URL, and needs only distinct labels for them.
+fn seat_entry(me: &Peer, seat: &Seat) -> String {
+    if seat.address == me.address { entry(me) } else { format!("_{}={}", seat.id, peer_url(&seat.address)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use kimg_model::founding::{Found, MemberId};
+
+    use super::*;
+
+    fn settings(flag: &str, value: &str) -> Settings {
+        Settings {
+            me: Peer { name: "cp2".parse().unwrap(), address: "cp2.test".parse().unwrap() },
+            address: "fd00::2".parse().unwrap(),
+            founders: Vec::new(),
+            members: Vec::new(),
+            found: Found::Majority,
+            extra_args: [(flag.to_owned(), value.to_owned())].into(),
+        }
+    }
+
+    #[test]
+    fn a_joiner_listens_on_its_address_and_advertises_its_declared_host() {
+        let seat = |id, address: &str| Seat {
+            id: MemberId(id),
+            name: None,
+            address: address.parse().unwrap(),
+            is_learner: false,
+            has_started: false,
+        };
+        let seats = vec![seat(0xa, "fd00::1"), seat(0xb, "cp2.test")];
+        let flags = flags(&settings("snapshot-count", "$(id) '5'"), &Bootstrap::Existing(seats)).unwrap();
+        for expected in [
+            "--listen-client-urls=https://127.0.0.1:2379,https://[fd00::2]:2379",
+            "--initial-advertise-peer-urls=https://cp2.test:2380",
+            "--initial-cluster=_a=https://[fd00::1]:2380,cp2=https://cp2.test:2380",
+        ] {
+            assert!(flags.lines().any(|line| line == expected), "no {expected} in {flags}");
+        }
+        assert_eq!(flags.lines().last(), Some("--snapshot-count=$(id) '5'"));
+    }
+
+    #[test]
+    fn users_flags_cannot_change_who_a_member_is() {
+        for (flag, value) in [("force-new-cluster", "true"), ("log-level", "info\n--force-new-cluster")] {
+            let error = flags(&settings(flag, value), &Bootstrap::FromLog).unwrap_err();
+            assert_eq!(error.downcast_ref::<Problem>().unwrap().code, "etcd-bad-flag");
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Puts one question to all peers at once, round after round, without waiting again for those that were silent.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::Instant,
+};
+
+use anyhow::{Error, Result, anyhow};
+use kimg_model::{name::Name, node::Peer};
+
+pub type Question<T> = Arc<dyn Fn(&Peer) -> Result<T> + Send + Sync>;
+
+pub struct Failure {
+    pub since: Instant,
+    pub error: Error,
+}
+
+pub struct Survey<T> {
+    /// Peers that are asked in the background until they answer.
+    awaited: BTreeMap<Name, JoinHandle<Result<T>>>,
+    /// How each peer's last question ended.
+    outcomes: BTreeMap<Name, Result<(), Failure>>,
+}
+
+impl<T: Send + 'static> Survey<T> {
+    pub fn new() -> Self {
+        Self { awaited: BTreeMap::new(), outcomes: BTreeMap::new() }
+    }
+
+    /// Every answer was given during this call: the protocol never acts on one from before its own last step.
+    /// Unless `wait_for_strangers`, a peer that was never asked counts as silent at first.
+    pub fn round(&mut self, peers: &[Peer], question: &Question<T>, wait_for_strangers: bool) -> BTreeMap<Name, T> {
+        let is_asked = |name: &Name| peers.iter().any(|peer| peer.name == *name);
+        self.outcomes.retain(|name, _| is_asked(name));
+        self.awaited.retain(|name, _| is_asked(name));
+        for (name, thread) in self.awaited.extract_if(.., |_, thread| thread.is_finished()).collect::<Vec<_>>() {
+            self.collect(name, thread);
+        }
+
+        let mut expected = Vec::new();
+        for peer in peers {
+            if self.awaited.contains_key(&peer.name) {
+                continue;
+            }
+            let (question, asked) = (question.clone(), peer.clone());
+            let thread = thread::spawn(move || question(&asked));
+            if self.outcomes.get(&peer.name).map_or(wait_for_strangers, Result::is_ok) {
+                expected.push((peer.name.clone(), thread));
+            } else {
+                self.awaited.insert(peer.name.clone(), thread);
+            }
+        }
+        expected.into_iter().filter_map(|(name, thread)| Some((name.clone(), self.collect(name, thread)?))).collect()
+    }
+
+    pub fn failure(&self, peer: &Name) -> Option<&Failure> {
+        self.outcomes.get(peer)?.as_ref().err()
+    }
+
+    fn collect(&mut self, peer: Name, thread: JoinHandle<Result<T>>) -> Option<T> {
+        let since = self.failure(&peer).map_or_else(Instant::now, |failure| failure.since);
+        let (answer, outcome) = match thread.join().unwrap_or_else(|_| Err(anyhow!("the request panicked"))) {
+            Ok(answer) => (Some(answer), Ok(())),
+            Err(error) => (None, Err(Failure { since, error })),
+        };
+        self.outcomes.insert(peer, outcome);
+        answer
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Mutex, mpsc};
+
+    use super::*;
+
+    #[test]
+    fn a_silent_peer_holds_up_one_round_and_its_late_answer_is_not_used() {
+        let peers = [Peer { name: "cp1".parse().unwrap(), address: "cp1.test".parse().unwrap() }];
+        let (reply, replies) = mpsc::channel();
+        let replies = Mutex::new(replies);
+        let question: Question<&str> = Arc::new(move |_| replies.lock().unwrap().recv()?);
+        let mut survey = Survey::new();
+
+        reply.send(Err(anyhow!("timed out"))).unwrap();
+        assert!(survey.round(&peers, &question, true).is_empty());
+        // Nothing is there to receive, so a round that waited would never end.
+        assert!(survey.round(&peers, &question, true).is_empty());
+        assert_eq!(survey.failure(&peers[0].name).unwrap().error.to_string(), "timed out");
+
+        reply.send(Ok("late")).unwrap();
+        reply.send(Ok("fresh")).unwrap();
+        let answer = std::iter::repeat_with(|| survey.round(&peers, &question, true).pop_first()).flatten().next();
+        assert_eq!(answer.unwrap().1, "fresh");
+        assert!(survey.failure(&peers[0].name).is_none());
+    }
+}
