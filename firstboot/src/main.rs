@@ -1,7 +1,9 @@
 //! Runs on every node: reads the seed, joins the cluster, and stays to look after the node.
 
 mod etcd;
+mod host;
 mod progress;
+mod source;
 mod system;
 
 use clap::Parser;

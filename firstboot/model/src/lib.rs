@@ -4,10 +4,13 @@ pub mod digest;
 pub mod founding;
 pub mod image;
 pub mod name;
+pub mod network;
 pub mod node;
 pub mod problem;
 pub mod secret;
+pub mod seed;
 pub mod status;
 pub mod version;
+pub mod yaml;
 
 mod text_type;

@@ -1,0 +1,141 @@
+//! `write_files`.
+
+use std::fmt;
+
+use super::AccountName;
+use crate::{
+    seed::encoding::Allowance,
+    yaml::{Field, Fields, Result, Value},
+};
+
+/// Everything else is in the read-only root.
+const WRITABLE: &[&str] = &["etc", "opt", "var", "home", "root", "srv", "mnt", "run", "tmp"];
+
+/// Starts with `/`, and holds no `.`, `..` or control character.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AbsolutePath(String);
+
+impl AbsolutePath {
+    /// A relative path starts at `/`, where cloud-init runs.
+    pub(super) fn read(field: &Field) -> Result<Self> {
+        let text = super::line(field)?;
+        let mut steps = Vec::new();
+        for step in text.split('/') {
+            match step {
+                "" | "." => {}
+                ".." => drop(steps.pop()),
+                name => steps.push(name),
+            }
+        }
+        if steps.is_empty() {
+            return Err(field.error("must be a path below `/`"));
+        }
+        Ok(Self(format!("/{}", steps.join("/"))))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// `etc` for `/etc/hosts`.
+    pub fn top_folder(&self) -> &str {
+        self.0.split('/').nth(1).unwrap_or_default()
+    }
+
+    pub(super) fn is_writable(&self) -> bool {
+        WRITABLE.contains(&self.top_folder())
+    }
+}
+
+impl fmt::Display for AbsolutePath {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub struct WriteFile {
+    pub path: AbsolutePath,
+    pub content: Vec<u8>,
+    pub mode: u32,
+    pub user: Option<AccountName>,
+    pub group: Option<AccountName>,
+    pub append: bool,
+    /// Written after users and mounts exist.
+    pub defer: bool,
+}
+
+impl fmt::Debug for WriteFile {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let owner = |name: &Option<AccountName>| name.as_ref().map_or("root", AccountName::as_str).to_owned();
+        let (user, group, size) = (owner(&self.user), owner(&self.group), self.content.len());
+        write!(
+            f,
+            "{} ({:04o} {user}:{group}, {size} bytes{})",
+            self.path,
+            self.mode,
+            if self.append { ", appended" } else { "" }
+        )
+    }
+}
+
+pub(super) fn read(fields: &mut Fields, allowance: &Allowance) -> Result<Vec<WriteFile>> {
+    let files = fields.list("write_files", |entry| {
+        let file = entry.fields(|fields| file(fields, allowance))?;
+        if !file.path.is_writable() {
+            entry.warn(format_args!(
+                "is not written: {} is read-only on a node; add it to the recipe's `[[files]]`",
+                file.path
+            ));
+        }
+        Ok(file)
+    })?;
+    Ok(files.into_iter().filter(|file| file.path.is_writable()).collect())
+}
+
+fn file(fields: &mut Fields, allowance: &Allowance) -> Result<WriteFile> {
+    let path = AbsolutePath::read(&fields.require("path")?)?;
+    let (content, encoding) = (fields.take("content"), fields.take("encoding"));
+    match fields.take("source") {
+        Some(source) if content.is_none() => {
+            return Err(source.error("is not supported, since a node downloads nothing; give `content`"));
+        }
+        Some(source) => source.warn("is ignored, since a node downloads nothing; `content` is used"),
+        None => {}
+    }
+    let content = match (content, encoding) {
+        (None, _) => Vec::new(),
+        (Some(content), None) => content.bytes()?,
+        (Some(content), Some(encoding)) => match allowance.decode(&encoding.keyword()?, &content.bytes()?) {
+            Some(decoded) => decoded.map_err(|cause| content.error(cause))?,
+            None => {
+                encoding.warn("is not a known encoding, so the content is written as it stands");
+                content.bytes()?
+            }
+        },
+    };
+    let (user, group) = fields.read("owner", owner)?.unwrap_or_default();
+    let mode = fields.read("permissions", mode)?.unwrap_or(0o644);
+    Ok(WriteFile { path, content, mode, user, group, append: fields.flag("append")?, defer: fields.flag("defer")? })
+}
+
+fn owner(field: &Field) -> Result<(Option<AccountName>, Option<AccountName>)> {
+    let (user, group) = field.text()?.split_once(':').unwrap_or((field.text()?, ""));
+    let name = |text: &str| (!text.trim().is_empty()).then(|| AccountName::read(&field.with_text(text))).transpose();
+    Ok((name(user)?, name(group)?))
+}
+
+/// Text is octal. A bare number is the mode itself, which is how tools that write JSON say 0644: as 420.
+fn mode(field: &Field) -> Result<u32> {
+    let text = field.text()?.trim();
+    let is_decimal = matches!(field.node.value, Value::Plain(_)) && !text.starts_with('0');
+    let mode = u32::from_str_radix(text.trim_start_matches("0o"), if is_decimal { 10 } else { 8 });
+    match mode {
+        // cloud-init would make 644 the mode 01204, which nobody means.
+        Ok(0o1000..) if is_decimal => {
+            Err(field.error("is a decimal number without its leading 0; write it as in '0644'"))
+        }
+        Ok(mode @ ..=0o7777) => Ok(mode),
+        _ => Err(field.error("must be an octal mode such as '0644'")),
+    }
+}

@@ -1,0 +1,25 @@
+//! The `kimg:` key. serde quotes values in its messages, and these values include keys, so the messages are trimmed.
+
+use crate::{
+    node::NodeConfig,
+    yaml::{Field, Result},
+};
+
+pub fn read(field: &Field) -> Result<NodeConfig> {
+    serde_path_to_error::deserialize(field.node.to_json()).map_err(|error| {
+        let place = error.path().to_string();
+        let place = if place == "." { String::new() } else { format!(" at `{place}`") };
+        let cause = without_values(&error.into_inner().to_string());
+        field.error(format_args!("is not valid{place}: {cause}; `kimg cluster init` writes this key"))
+    })
+}
+
+fn without_values(message: &str) -> String {
+    let quotes_value =
+        ["invalid type", "invalid value", "unknown variant"].iter().any(|start| message.starts_with(start));
+    match (message.rsplit_once(", expected "), message.split_once('"'), message.rsplit_once('"')) {
+        (Some((_, expected)), ..) if quotes_value => format!("expected {expected}"),
+        (_, Some((before, _)), Some((_, after))) => format!("{before}the value{after}"),
+        _ => message.to_owned(),
+    }
+}

@@ -1,0 +1,130 @@
+//! What the platform says about the machine. Each platform has its own names for the same few facts.
+
+use serde_json::{Map, Value as Json, json};
+
+use super::{
+    Platform, Result,
+    cloud_config::SshKey,
+    encoding::{self, Allowance},
+};
+use crate::yaml::{self, Field, Fields, Warnings};
+
+const FILE: &str = "meta-data";
+
+pub struct MetaData {
+    pub instance_id: String,
+    pub hostname: Option<Field>,
+    pub public_keys: Vec<SshKey>,
+    pub network: EmbeddedNetwork,
+    pub vendor_data: String,
+    pub all: Map<String, Json>,
+}
+
+/// Hetzner, VMware and old NoCloud seeds keep the network configuration in the meta-data.
+pub enum EmbeddedNetwork {
+    Document(Field),
+    File(Vec<u8>),
+}
+
+impl MetaData {
+    pub fn parse(bytes: &[u8], warnings: &Warnings, allowance: &Allowance) -> Result<Self> {
+        let bytes = allowance.unpack(bytes).map_err(|cause| super::Error(format!("{FILE} {cause}")))?;
+        let mut meta = Self {
+            instance_id: "nocloud".to_owned(),
+            hostname: None,
+            public_keys: Vec::new(),
+            network: EmbeddedNetwork::File(Vec::new()),
+            vendor_data: String::new(),
+            all: Map::new(),
+        };
+        if let Some(node) = yaml::document(FILE, &encoding::text(FILE, &bytes)?)? {
+            Field::new(node, warnings).fields(|fields| meta.read(fields, allowance))?;
+        }
+        Ok(meta)
+    }
+
+    fn read(&mut self, fields: &mut Fields, allowance: &Allowance) -> yaml::Result<()> {
+        // Meta-data describes and asks for nothing, so unknown keys need no warning. Templates can use them all.
+        let entries = fields.rest();
+        self.all = entries.iter().map(|(key, field)| (key.to_string(), field.node.to_json_as_written())).collect();
+        let first = |keys: &[&str]| {
+            let named = |key: &&str| {
+                entries.iter().find(|(name, field)| name.replace('_', "-") == *key && !field.node.is_null())
+            };
+            keys.iter().find_map(named).map(|(_, field)| field.clone())
+        };
+
+        if let Some(id) = first(&["instance-id", "uuid"]) {
+            self.instance_id = id.string()?;
+        }
+        self.hostname = first(&["local-hostname", "hostname"]);
+        if let Some(keys) = first(&["public-keys", "public-keys-data"]) {
+            self.public_keys = public_keys(&keys)?;
+        }
+        if let Some(vendor_data) = first(&["vendor-data"]) {
+            self.vendor_data = vendor_data.string()?;
+        }
+        match first(&["network-config", "network", "network-interfaces"]) {
+            // On a ConfigDrive this only points at another file, which the source has read.
+            Some(pointer) if pointer.node.get("content_path").is_some() => {}
+            Some(document) if document.is_map() => self.network = EmbeddedNetwork::Document(document),
+            Some(file) => {
+                let encoding = first(&["network.encoding"]).as_ref().map(Field::keyword).transpose()?;
+                let bytes = file.bytes()?;
+                let decoded = allowance.decode(&encoding.unwrap_or_default(), &bytes).unwrap_or(Ok(bytes));
+                self.network = EmbeddedNetwork::File(decoded.map_err(|cause| file.error(cause))?);
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// What a Jinja template sees, under cloud-init's names.
+    pub fn variables(&self, platform: Platform) -> Json {
+        let mut meta_data = with_underscores(&Json::Object(self.all.clone()));
+        let fqdn = self.hostname.as_ref().and_then(|field| field.text().ok());
+        meta_data["instance_id"] = json!(self.instance_id);
+        let cloud_name = if platform == Platform::Ec2 { json!("aws") } else { json!(platform) };
+        let keys: Vec<_> = self.public_keys.iter().map(SshKey::as_str).collect();
+        let mut v1 = json!({"instance_id": self.instance_id, "platform": platform, "cloud_name": cloud_name, "public_ssh_keys": keys});
+        if let Some(fqdn) = fqdn {
+            v1["local_hostname"] = json!(fqdn.split('.').next());
+            meta_data["local_hostname"] = json!(fqdn);
+            if meta_data["hostname"].is_null() {
+                meta_data["hostname"] = json!(fqdn);
+            }
+        }
+        for key in ["region", "availability_zone"] {
+            if let Some(value) = meta_data.get(key).or_else(|| meta_data["placement"].get(key)) {
+                v1[key] = value.clone();
+            }
+        }
+        let mut variables = v1.clone();
+        variables["v1"] = v1;
+        variables["ds"] = json!({"meta_data": meta_data});
+        variables
+    }
+}
+
+/// Text with a key on each line, or any nesting of lists and maps that ends in such text.
+fn public_keys(field: &Field) -> yaml::Result<Vec<SshKey>> {
+    let children = match field {
+        _ if field.is_map() => field.entries()?.into_iter().map(|(_, child)| child).collect(),
+        _ if field.is_list() => field.items(),
+        _ => return SshKey::read_lines(field),
+    };
+    Ok(children.iter().map(public_keys).collect::<yaml::Result<Vec<_>>>()?.concat())
+}
+
+/// Adds `local_hostname` beside `local-hostname`, and so on, because Jinja reads `-` as a minus.
+fn with_underscores(value: &Json) -> Json {
+    let Json::Object(entries) = value else { return value.clone() };
+    let mut both = Map::new();
+    for (key, value) in entries {
+        if key.contains('-') && !value.is_object() {
+            both.insert(key.clone(), value.clone());
+        }
+        both.insert(key.replace('-', "_"), with_underscores(value));
+    }
+    Json::Object(both)
+}

@@ -1,0 +1,51 @@
+//! The one place where YAML is read and written. It is read as cloud-init reads it: as YAML 1.1.
+
+mod field;
+mod node;
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+use serde::Serialize;
+
+pub(crate) use self::{
+    field::{Field, Fields, Warnings},
+    node::{Node, Value},
+};
+
+/// Counted with aliases expanded. The largest manifests, bundles of CRDs, hold about 200,000 values.
+const MAX_MANIFEST_VALUES: usize = 1_000_000;
+pub(crate) const MAX_SEED_VALUES: usize = 50_000;
+
+/// Says where and what, and never quotes a value: any of them may be a secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl Error {
+    fn at(file: &str, line: usize, message: impl fmt::Display) -> Self {
+        Self(format!("{file} line {line}: {message}").trim_start().to_owned())
+    }
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+pub fn to_string(value: &impl Serialize) -> Result<String> {
+    serde_saphyr::to_string(value).map_err(|error| Error(format!("cannot write YAML: {error}")))
+}
+
+/// Every document in a stream, without the empty ones.
+pub fn documents(text: &str) -> Result<Vec<serde_json::Value>> {
+    Ok(parse::documents("", text, MAX_MANIFEST_VALUES)?.iter().map(Node::to_json).collect())
+}
+
+/// The only document in one of a seed's files. `file` names it in messages.
+pub(crate) fn document(file: &str, text: &str) -> Result<Option<Node>> {
+    let mut documents = parse::documents(file, text, MAX_SEED_VALUES)?.into_iter();
+    match (documents.next(), documents.next()) {
+        (_, Some(second)) => Err(Error::at(file, second.line, "a second YAML document starts; remove the `---`")),
+        (first, None) => Ok(first),
+    }
+}

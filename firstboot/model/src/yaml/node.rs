@@ -1,0 +1,104 @@
+//! A YAML tree whose scalars stay text until a reader asks for a type. So `0644` can be a mode, and
+//! `52:54:00:12:34:56` a MAC address.
+
+use std::rc::Rc;
+
+use serde_json::Value as Json;
+
+#[derive(Clone)]
+pub struct Node {
+    pub file: Rc<str>,
+    pub line: usize,
+    pub value: Value,
+}
+
+/// Clones share their content, which makes an alias cheap.
+#[derive(Clone)]
+pub enum Value {
+    /// Unquoted, so it may mean null, a boolean or a number.
+    Plain(Rc<str>),
+    Text(Rc<str>),
+    /// The base64 of a `!!binary`.
+    Binary(Rc<str>),
+    List(Rc<[Node]>),
+    Map(Rc<[(Rc<str>, Node)]>),
+}
+
+impl Node {
+    pub fn null(file: &str) -> Self {
+        Self { file: file.into(), line: 1, value: Value::Plain("".into()) }
+    }
+
+    pub fn with_value(&self, value: Value) -> Self {
+        Self { file: self.file.clone(), line: self.line, value }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(&self.value, Value::Plain(text) if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        let Value::Map(entries) = &self.value else { return None };
+        entries.iter().rfind(|(name, _)| &**name == key).map(|(_, node)| node)
+    }
+
+    /// The number of values and the bytes of text, with aliases expanded.
+    pub fn size(&self) -> (usize, usize) {
+        let add = |total: (usize, usize), size: (usize, usize)| (total.0 + size.0, total.1 + size.1);
+        match &self.value {
+            Value::Plain(text) | Value::Text(text) | Value::Binary(text) => (1, text.len()),
+            Value::List(items) => items.iter().map(Self::size).fold((1, 0), add),
+            Value::Map(entries) => entries.iter().map(|(key, node)| add((1, key.len()), node.size())).fold((1, 0), add),
+        }
+    }
+
+    /// Like `to_json`, but what looks like a number and would not print the same, such as an id `007`, stays text.
+    pub fn to_json_as_written(&self) -> Json {
+        match (&self.value, self.to_json()) {
+            (Value::Plain(text), Json::Number(number)) if number.to_string() != **text => Json::from(&**text),
+            (_, json) => json,
+        }
+    }
+
+    pub fn to_json(&self) -> Json {
+        match &self.value {
+            _ if self.is_null() => Json::Null,
+            Value::Plain(text) => (boolean(text).map(Json::from))
+                .or_else(|| integer(text).and_then(serde_json::Number::from_i128).map(Json::from))
+                .or_else(|| float(text).map(Json::from))
+                .unwrap_or_else(|| Json::from(&**text)),
+            Value::Text(text) => Json::from(&**text),
+            Value::Binary(text) => text.split_whitespace().collect::<String>().into(),
+            Value::List(items) => items.iter().map(Self::to_json).collect(),
+            Value::Map(entries) => entries.iter().map(|(key, node)| (key.to_string(), node.to_json())).collect(),
+        }
+    }
+}
+
+pub fn boolean(text: &str) -> Option<bool> {
+    match text {
+        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Some(true),
+        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => Some(false),
+        _ => None,
+    }
+}
+
+/// YAML 1.1's integers, except those in base 60, which in practice are MAC addresses and times of day.
+pub fn integer(text: &str) -> Option<i128> {
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let (radix, digits) = match unsigned.as_bytes() {
+        [b'0', b'x', ..] => (16, &unsigned[2..]),
+        [b'0', b'b', ..] => (2, &unsigned[2..]),
+        [b'0', ..] => (8, unsigned),
+        [b'1'..=b'9', ..] => (10, unsigned),
+        _ => return None,
+    };
+    let magnitude = u64::from_str_radix(&digits.replace('_', ""), radix).ok().filter(|_| !digits.contains('+'))?;
+    Some(i128::from(magnitude) * if text.starts_with('-') { -1 } else { 1 })
+}
+
+/// YAML 1.1 wants a dot, and a sign in the exponent.
+fn float(text: &str) -> Option<f64> {
+    let exponent_is_signed = text.split_once(['e', 'E']).is_none_or(|(_, exponent)| exponent.starts_with(['-', '+']));
+    text.parse().ok().filter(|number: &f64| text.contains('.') && exponent_is_signed && number.is_finite())
+}

@@ -1,0 +1,59 @@
+//! Keeps `~/.ssh/authorized_keys` in step with the seed, and leaves alone what others did to it. Vagrant, for one,
+//! removes the key it first logged in with, which must not come back.
+
+use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt};
+
+use anyhow::Result;
+use fs_err as fs;
+use kimg_model::seed::cloud_config::SshKey;
+use nix::unistd::{User, setfsgid, setfsuid};
+
+use super::stamp::Lifetime;
+use crate::system::files;
+
+pub fn install(account: &User, keys: &[SshKey]) -> Result<()> {
+    let record = Lifetime::Machine.path(&format!("ssh-keys-{}", account.name));
+    let before = files::if_present(fs::read_to_string(&record))?.unwrap_or_default();
+    let (before, now): (Vec<_>, Vec<_>) = (before.lines().collect(), keys.iter().map(SshKey::as_str).collect());
+    if before == now {
+        return Ok(());
+    }
+    as_user(account, || {
+        let folder = account.dir.join(".ssh");
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        let path = folder.join("authorized_keys");
+        let present = files::if_present(fs::read_to_string(&path))?.unwrap_or_default();
+        files::write(path, updated(&present, &before, &now), files::PRIVATE)
+    })?;
+    files::write(record, now.join("\n"), files::PRIVATE).map(drop)
+}
+
+fn updated(file: &str, before: &[&str], now: &[&str]) -> String {
+    let mut lines: Vec<_> = file.lines().filter(|line| now.contains(line) || !before.contains(line)).collect();
+    for key in now.iter().filter(|key| !before.contains(key)) {
+        if !lines.contains(key) {
+            lines.push(key);
+        }
+    }
+    lines.iter().map(|line| format!("{line}\n")).collect()
+}
+
+/// The user controls these paths, so root must not follow their links. The change holds for this thread alone.
+fn as_user<T>(account: &User, act: impl FnOnce() -> T) -> T {
+    let (gid, uid) = (setfsgid(account.gid), setfsuid(account.uid));
+    let outcome = act();
+    setfsuid(uid);
+    setfsgid(gid);
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_seeds_changes_reach_the_file() {
+        let (before, now) = (["kept", "dropped", "removed by its user"], ["kept", "removed by its user", "new", "new"]);
+        assert_eq!(updated("own\nkept\ndropped", &before, &now), "own\nkept\nnew\n");
+    }
+}

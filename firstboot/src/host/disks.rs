@@ -1,0 +1,173 @@
+//! Partitions and formats extra disks. A disk that holds anything is left alone unless the seed says `overwrite`.
+
+use std::{
+    os::unix::fs::{FileTypeExt, MetadataExt},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, bail};
+use fs_err as fs;
+use kimg_model::{
+    digest::Digest,
+    problem::Problem,
+    seed::cloud_config::{Disks, FileSystem, Partition, PartitionTable},
+};
+use nix::sys::stat::{major, minor};
+
+use super::stamp::Lifetime;
+use crate::{
+    progress::Progress,
+    system::{
+        command::{run, run_with_input},
+        machine,
+    },
+};
+
+pub fn prepare(disks: &Disks, progress: &Progress) -> Result<()> {
+    if machine::is_container() && !(disks.tables.is_empty() && disks.file_systems.is_empty()) {
+        progress.warn("`disk_setup` and `fs_setup` are ignored: a container node has no disks of its own");
+        return Ok(());
+    }
+    for table in &disks.tables {
+        once("table", &table.device, || partition(table, progress))?;
+    }
+    for wanted in &disks.file_systems {
+        once("format", &format!("{} {:?}", wanted.device, wanted.partition), || format(wanted, progress))?;
+    }
+    Ok(())
+}
+
+/// Once in the machine's life, not per instance: Proxmox makes a new instance id at every edit of a VM's settings.
+fn once(action: &str, device: &str, step: impl FnOnce() -> Result<()>) -> Result<()> {
+    let device = Digest::of(device);
+    Lifetime::Machine.once(&format!("{action}-{}", device.short()), device, step)
+}
+
+fn partition(table: &PartitionTable, progress: &Progress) -> Result<()> {
+    let disk = Device::open(&table.device)?;
+    if !table.overwrite && disk.content()?.is_some() {
+        progress.note(&format!("{} holds data, so `disk_setup` leaves it as it is", table.device));
+        return Ok(());
+    }
+    progress.note(&format!("partitioning {}", table.device));
+    let mib = fs::read_to_string(disk.sys.join("size"))?.trim().parse::<u64>()? / 2048;
+    let mut script = format!("label: {}\n", if table.gpt { "gpt" } else { "dos" });
+    let mut used = 0;
+    for percent in table.percents.iter().map(|percent| u64::from(*percent)) {
+        used += percent;
+        script += &if used == 100 { ",\n".to_owned() } else { format!(",{}MiB\n", mib * percent / 100) };
+    }
+    let options = ["--quiet", "--lock", "--wipe=always", "--wipe-partitions=always"];
+    run_with_input(Command::new("sfdisk").args(options).arg(disk.path()), script)?;
+    run(Command::new("udevadm").arg("settle")).map(drop)
+}
+
+fn format(wanted: &FileSystem, progress: &Progress) -> Result<()> {
+    let device = choose(Device::open(&wanted.device)?, wanted)?;
+    let path = device.path();
+    if let Some(content) = device.content()? {
+        if !wanted.overwrite {
+            if !content.is(wanted) {
+                progress.warn(&format!(
+                    "{} holds other data, so `fs_setup` leaves it; `overwrite: true` would erase it",
+                    path.display()
+                ));
+            }
+            return Ok(());
+        }
+        run(Command::new("wipefs").arg("--all").arg(&path))?;
+    }
+    progress.note(&format!("formatting {} as {}", path.display(), wanted.kind));
+    let label_option = if matches!(wanted.kind.as_str(), "vfat" | "fat") { "-n" } else { "-L" };
+    let label = wanted.label.iter().flat_map(|label| [label_option, label]);
+    run(Command::new(format!("mkfs.{}", wanted.kind)).args(label).args(&wanted.options).arg(&path))
+        .context("a file system other than ext4 needs its tools in the recipe's `[os] packages`")?;
+    run(Command::new("udevadm").arg("settle")).map(drop)
+}
+
+fn choose(disk: Device, wanted: &FileSystem) -> Result<Device> {
+    let mut partitions = disk.partitions()?;
+    match wanted.partition {
+        Partition::None => Ok(disk),
+        Partition::Number(number) => {
+            let found = partitions.into_iter().find(|(own, _)| *own == number).map(|(_, device)| device);
+            Ok(found.ok_or_else(|| missing(&format!("partition {number} of {}", wanted.device)))?)
+        }
+        Partition::Auto if partitions.is_empty() => Ok(disk),
+        Partition::Auto => {
+            let contents = partitions.iter().map(|(_, device)| device.content()).collect::<Result<Vec<_>>>()?;
+            let same = contents.iter().position(|content| content.as_ref().is_some_and(|content| content.is(wanted)));
+            let index = same.or_else(|| contents.iter().position(Option::is_none));
+            let index = index.ok_or_else(|| missing(&format!("an empty partition on {}", wanted.device)))?;
+            Ok(partitions.swap_remove(index).1)
+        }
+    }
+}
+
+pub fn missing(what: &str) -> Problem {
+    let cause = format!("the seed needs {what}, which this machine does not have");
+    Problem::new("disk-missing", cause, "Attach the disk, or correct the seed and restart the node")
+}
+
+struct Device {
+    sys: PathBuf,
+}
+
+/// What `blkid` found, as its `KEY=value` lines.
+struct Content(String);
+
+impl Content {
+    fn is(&self, wanted: &FileSystem) -> bool {
+        let has = |line: String| self.0.lines().any(|found| found == line);
+        has(format!("TYPE={}", wanted.kind)) && wanted.label.iter().all(|label| has(format!("LABEL={label}")))
+    }
+}
+
+impl Device {
+    /// Refuses the disk that the node runs from, whatever the seed says.
+    fn open(path: &str) -> Result<Self> {
+        machine::wait_for_devices();
+        let node = fs::metadata(path).ok().filter(|node| node.file_type().is_block_device());
+        let device = Self::numbered(node.ok_or_else(|| missing(path))?.rdev())?;
+        if device.disk() == Self::numbered(fs::metadata("/var")?.dev())?.disk() {
+            let cause = format!("the seed asks to partition or format {path}, the disk that this node runs from");
+            bail!(Problem::new("disk-in-use", cause, "Name the extra disk, best by its path in /dev/disk/by-id"));
+        }
+        Ok(device)
+    }
+
+    fn numbered(number: u64) -> Result<Self> {
+        Ok(Self { sys: fs::canonicalize(format!("/sys/dev/block/{}:{}", major(number), minor(number)))? })
+    }
+
+    fn disk(&self) -> &Path {
+        self.sys.parent().filter(|_| self.sys.join("partition").exists()).unwrap_or(&self.sys)
+    }
+
+    fn path(&self) -> PathBuf {
+        Path::new("/dev").join(self.sys.file_name().unwrap_or_default())
+    }
+
+    fn partitions(&self) -> Result<Vec<(u32, Self)>> {
+        let numbered =
+            |sys: PathBuf| Some((fs::read_to_string(sys.join("partition")).ok()?.trim().parse().ok()?, Self { sys }));
+        let mut partitions: Vec<_> =
+            fs::read_dir(&self.sys)?.flatten().filter_map(|entry| numbered(entry.path())).collect();
+        partitions.sort_by_key(|(number, _)| *number);
+        Ok(partitions)
+    }
+
+    /// `None` only when blkid is sure that there is no file system, RAID member or partition table.
+    fn content(&self) -> Result<Option<Content>> {
+        const NOTHING_FOUND: i32 = 2;
+        // blkid gives the same answer for a device that it cannot read.
+        std::io::Read::read_exact(&mut fs::File::open(self.path())?, &mut [0; 512])?;
+        let options = ["--probe", "--no-part-details", "--output=export"];
+        let output = Command::new("blkid").args(options).arg(self.path()).output().context("cannot start blkid")?;
+        let found = String::from_utf8_lossy(&output.stdout).into_owned();
+        let is_empty =
+            output.status.code() == Some(NOTHING_FOUND) || output.status.success() && !found.contains("TYPE=");
+        Ok((!is_empty).then_some(Content(found)))
+    }
+}

@@ -1,0 +1,40 @@
+//! Applies a seed's ordinary cloud-init settings to the machine, in cloud-init's order.
+
+mod accounts;
+mod authorized_keys;
+mod ca_certs;
+mod disks;
+mod hostname;
+mod mounts;
+pub mod network;
+mod ntp;
+mod scripts;
+mod stamp;
+mod write_files;
+
+use anyhow::Result;
+use kimg_model::{name::Name, seed::Seed};
+
+use self::{stamp::Lifetime, write_files::Pass};
+use crate::progress::Progress;
+
+/// Safe to repeat. On a boot that brings nothing new, it starts no process but the seed's own `bootcmd`.
+pub fn set_up(seed: &Seed, hostname: Option<&Name>, progress: &Progress) -> Result<()> {
+    seed.warnings.iter().for_each(|warning| progress.warn(warning));
+    let config = &seed.config;
+    hostname::apply(hostname.or(seed.hostname.as_ref()), &config.host)?;
+    network::apply(seed, progress)?;
+    scripts::run(seed.boothooks.iter().chain(&config.bootcmd), "boot-commands", seed, progress)?;
+    write_files::apply(seed, Pass::Early)?;
+    disks::prepare(&config.disks, progress)?;
+    mounts::apply(&config.disks.mounts, progress)?;
+    Lifetime::Image.once("ca-certs", seed.digest, || ca_certs::apply(&config.ca_certs))?;
+    Lifetime::Image.once("accounts", seed.digest, || accounts::apply(&config.accounts, progress))?;
+    Lifetime::Image.once("ntp", seed.digest, || ntp::apply(config.ntp.as_ref()))?;
+    write_files::apply(seed, Pass::Deferred)
+}
+
+/// A command that fails becomes a problem in the status and is not tried again, since it may not be safe to repeat.
+pub fn run_user_commands(seed: &Seed, progress: &Progress) -> Result<()> {
+    scripts::run(seed.scripts.iter().chain(&seed.config.runcmd), "user-commands", seed, progress)
+}

@@ -1,0 +1,98 @@
+//! Hands the seed's network settings to systemd-networkd. Without any, the image's own file runs DHCP on every card.
+
+use std::{path::Path, process::Command};
+
+use anyhow::Result;
+use fs_err as fs;
+use kimg_model::{
+    digest::Digest,
+    network::{Device, Mac, Network, Nic},
+    seed::{Platform, Seed},
+};
+
+use super::stamp::Lifetime;
+use crate::{
+    progress::Progress,
+    system::{command::run, files, machine, systemd},
+};
+
+const FOLDER: &str = "/etc/systemd/network";
+/// An empty file of this name hides the one in `/usr/lib/systemd/network`.
+const DHCP_FILE: &str = "90-kimg-dhcp.network";
+
+pub fn apply(seed: &Seed, progress: &Progress) -> Result<()> {
+    let network = seed.network.clone().unwrap_or_default();
+    let mut nics = nics()?;
+    if network.wanted_cards(&nics).iter().any(|(_, present)| !present) {
+        machine::wait_for_devices();
+        nics = self::nics()?;
+    }
+    let wanted = network.wanted_cards(&nics);
+    for (card, _) in wanted.iter().filter(|(_, present)| !present) {
+        let own: Vec<_> = nics.iter().map(|nic| format!("{} ({})", nic.name, nic.mac)).collect();
+        progress.warn(&format!("the network-config names the card {card}, but this machine has {}", own.join(", ")));
+    }
+
+    let mut rendered = network.render(&nics);
+    // Settings that fit no card must not cut the machine off. Hetzner leaves its private networks to DHCP.
+    let fits = wanted.is_empty() || wanted.iter().any(|(_, present)| *present);
+    if !rendered.is_empty() && fits && seed.platform != Platform::Hetzner {
+        rendered.insert(DHCP_FILE.to_owned(), String::new());
+    }
+    if rendered.is_empty() && !Lifetime::Image.path("network").exists() && own_files()?.is_empty() {
+        return Ok(());
+    }
+    Lifetime::Image.once("network", Digest::of(serde_json::to_vec(&rendered)?), || {
+        for (name, text) in &rendered {
+            files::write(Path::new(FOLDER).join(name), text, files::PUBLIC)?;
+        }
+        for stale in own_files()?.iter().filter(|name| !rendered.contains_key(*name)) {
+            fs::remove_file(Path::new(FOLDER).join(stale))?;
+        }
+        rename_cards(&network, &nics)?;
+        systemd::reload_or_start("systemd-networkd.service")
+    })
+}
+
+fn own_files() -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in files::if_present(fs::read_dir(FOLDER))?.into_iter().flatten() {
+        names.push(entry?.file_name().display().to_string());
+    }
+    names.retain(|name| name.starts_with(Network::FILE_PREFIX) || name == DHCP_FILE);
+    Ok(names)
+}
+
+/// udev applies the `.link` files by itself on later boots.
+fn rename_cards(network: &Network, nics: &[Nic]) -> Result<()> {
+    let is_pending = |device: &Device| match device {
+        Device::Ethernet { matching, rename: Some(name) } => !nics.iter().any(|nic| {
+            matching.mac.is_none_or(|mac| mac == nic.mac)
+                && (nic.name == name.as_str() || nic.is_virtual && matching.mac.is_some())
+        }),
+        _ => false,
+    };
+    if !machine::is_container() && network.interfaces.iter().any(|interface| is_pending(&interface.device)) {
+        run(Command::new("udevadm").args(["control", "--reload"]))?;
+        run(Command::new("udevadm").args(["trigger", "--action=add", "--subsystem-match=net", "--settle"]))?;
+    }
+    Ok(())
+}
+
+fn nics() -> Result<Vec<Nic>> {
+    let mut nics = Vec::new();
+    for link in nix::ifaddrs::getifaddrs()? {
+        let Some(current) = link.address.and_then(|address| address.as_link_addr()?.addr()) else { continue };
+        let sys = Path::new("/sys/class/net").join(&link.interface_name);
+        let read = |file| fs::read_to_string(sys.join(file)).unwrap_or_default();
+        let is_stacked =
+            ["bond", "bridge", "vlan", "vxlan"].iter().any(|kind| read("uevent").contains(&format!("DEVTYPE={kind}")));
+        let is_pods = link.interface_name.starts_with("veth") && sys.join("brport").exists();
+        if current != [0; 6] && !is_stacked && !is_pods {
+            let mac = read("bonding_slave/perm_hwaddr").parse().unwrap_or(Mac(current));
+            let is_virtual = machine::is_container() || !sys.join("device").exists();
+            nics.push(Nic { name: link.interface_name, mac, is_virtual });
+        }
+    }
+    Ok(nics)
+}

@@ -1,0 +1,19 @@
+use std::{path::Path, process::Command};
+
+use anyhow::Result;
+use kimg_model::seed::cloud_config::Ntp;
+
+use crate::system::{command::run, files};
+
+const CONFIG: &str = "/etc/systemd/timesyncd.conf.d/kimg-seed.conf";
+
+/// As in cloud-init, `enabled: false` leaves the image's own time settings in place.
+pub fn apply(settings: Option<&Ntp>) -> Result<()> {
+    let servers = settings.filter(|ntp| ntp.enabled).map_or(&[][..], |ntp| &ntp.servers);
+    if servers.is_empty() && !Path::new(CONFIG).exists() {
+        return Ok(());
+    }
+    let lines: String = servers.iter().map(|server| format!("NTP={server}\n")).collect();
+    files::write(CONFIG, format!("[Time]\n{lines}"), files::PUBLIC)?;
+    run(Command::new("systemctl").args(["--no-block", "try-restart", "systemd-timesyncd.service"])).map(drop)
+}

@@ -1,0 +1,79 @@
+//! Runs the seed's commands, each as often as it asks to be run.
+
+use std::{
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result};
+use fs_err as fs;
+use kimg_model::{
+    digest::Digest,
+    problem::Problem,
+    seed::{Frequency, Script, Seed},
+};
+
+use super::stamp::Lifetime;
+use crate::{progress::Progress, system::files};
+
+/// Commands may print secrets, so their output stays out of the journal. This is where cloud-init's users look.
+const LOG: &str = "/var/log/cloud-init-output.log";
+const FOLDER: &str = "/var/lib/kimg/scripts";
+
+/// The wrapper records the exit status itself and holds a lock. So a script runs once, even if we are killed meanwhile.
+const WRAPPER: &str = r#"[ -s "$2" ] || { "$1"; echo $? | tee "$3" >"$2"; sync "$2"; }"#;
+
+pub fn run<'a>(
+    scripts: impl Iterator<Item = &'a Script>,
+    part: &'static str,
+    seed: &Seed,
+    progress: &Progress,
+) -> Result<()> {
+    let mut failure = None;
+    for script in scripts {
+        let name = script.name.replace(' ', "-");
+        let this_boot = Lifetime::Boot.path(&format!("{name}-{}", Digest::of(&script.body).short()));
+        let record = match script.frequency {
+            Frequency::EveryBoot => this_boot.clone(),
+            Frequency::PerInstance => {
+                Lifetime::Machine.path(&format!("{name}-{}", Digest::of(&seed.instance_id).short()))
+            }
+            Frequency::Once => Lifetime::Machine.path(&name),
+        };
+        if exit_status(&record)?.is_none() {
+            let path = Path::new(FOLDER).join(&name);
+            files::write(&path, &script.body, 0o700)?;
+            execute(&path, [&record, &this_boot], seed, || {
+                progress.waiting_for(&format!("{} (output: {LOG})", script.name))
+            })?;
+        }
+        if let Some(status) = exit_status(&this_boot)?.filter(|status| status != "0") {
+            let cause = format!("the seed's {} ended with exit status {status}", script.name);
+            let remedy = format!("Read {LOG}; to run it again, remove {} and restart kimg-firstboot", record.display());
+            failure.get_or_insert(Problem::new("user-command-failed", cause, remedy));
+        }
+    }
+    progress.report(part, failure);
+    Ok(())
+}
+
+fn exit_status(record: &Path) -> Result<Option<String>> {
+    let text = files::if_present(fs::read_to_string(record))?;
+    Ok(text.map(|text| text.trim().to_owned()).filter(|status| !status.is_empty()))
+}
+
+fn execute(script: &Path, records: [&Path; 2], seed: &Seed, still_running: impl Fn()) -> Result<()> {
+    records.iter().filter_map(|record| record.parent()).try_for_each(fs::create_dir_all)?;
+    let log = std::fs::File::options().create(true).append(true).mode(files::PRIVATE).open(LOG).context(LOG)?;
+    let mut command = Command::new("flock");
+    command.args(["--close", FOLDER, "sh", "-c", WRAPPER, "sh"]).arg(script).args(records);
+    command.current_dir("/").env("HOME", "/root").env("INSTANCE_ID", seed.instance_id.replace('\0', ""));
+    let mut child =
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn().context("cannot start flock")?;
+    while child.try_wait()?.is_none() {
+        still_running();
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+    exit_status(records[0])?.map(drop).with_context(|| format!("{} was interrupted; see {LOG}", script.display()))
+}

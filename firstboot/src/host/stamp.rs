@@ -1,0 +1,41 @@
+//! Remembers what has been applied. A stamp lies beside what it records, so that the two vanish together.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use fs_err as fs;
+use kimg_model::digest::Digest;
+
+use crate::system::files;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lifetime {
+    Boot,
+    /// `/etc` starts afresh with each image.
+    Image,
+    Machine,
+}
+
+impl Lifetime {
+    pub fn path(self, name: &str) -> PathBuf {
+        let folder = match self {
+            Self::Boot => "/run/kimg/applied",
+            Self::Image => "/etc/kimg/applied",
+            Self::Machine => "/var/lib/kimg/applied",
+        };
+        Path::new(folder).join(name)
+    }
+
+    /// Runs `step` unless it has already run to its end with these inputs.
+    pub fn once(self, name: &str, inputs: Digest, step: impl FnOnce() -> Result<()>) -> Result<()> {
+        let path = self.path(name);
+        match files::if_present(fs::read_to_string(&path))? {
+            Some(stamp) if stamp == inputs.hex() => return Ok(()),
+            // A step that stops half-way has applied neither the old inputs nor the new.
+            Some(_) => fs::remove_file(&path)?,
+            None => {}
+        }
+        step()?;
+        files::write(path, inputs.hex(), files::PRIVATE).map(drop)
+    }
+}

@@ -1,0 +1,16 @@
+//! OpenStack's ConfigDrive, which Proxmox and Ironic also write.
+
+use anyhow::Result;
+use kimg_model::seed::SeedFiles;
+
+use super::{Machine, drive, openstack, tree::Folder};
+
+const FOLDER: &str = "/var/lib/cloud/seed/config_drive";
+
+pub fn read(machine: &Machine) -> Result<Option<SeedFiles>> {
+    let path = machine.path(FOLDER);
+    if path.join("openstack").exists() {
+        return openstack::read(&Folder { path: &path, origin: FOLDER });
+    }
+    drive::read(machine, "config-2", |folder| openstack::read(folder))
+}

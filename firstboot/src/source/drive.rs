@@ -1,0 +1,67 @@
+//! Seed drives: an ISO or FAT file system with a known label.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use fs_err as fs;
+use kimg_model::seed::SeedFiles;
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+
+use super::{Machine, tree::Folder};
+use crate::system;
+
+const MOUNT_POINT: &str = "/run/kimg/seed-drive";
+
+#[derive(Debug, PartialEq)]
+pub struct Drive {
+    pub device: PathBuf,
+    pub file_system: String,
+}
+
+/// The first seed on a drive with this label.
+pub fn read(
+    machine: &Machine,
+    label: &str,
+    read: impl Fn(&Folder) -> Result<Option<SeedFiles>>,
+) -> Result<Option<SeedFiles>> {
+    let mut drives = labelled(machine, label);
+    if drives.is_empty() && machine.has_hardware && machine.root == Path::new("/") {
+        system::machine::wait_for_devices();
+        drives = labelled(machine, label);
+    }
+    let read_drive = |Drive { device, file_system }: &Drive| {
+        let (path, origin) = (machine.path(MOUNT_POINT), format!("the drive {}", device.display()));
+        fs::create_dir_all(&path)?;
+        // A run that was killed may have left its mount.
+        umount2(&path, MntFlags::MNT_DETACH).ok();
+        let flags = MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+        mount(Some(device), &path, Some(file_system.as_str()), flags, None::<&str>)
+            .with_context(|| format!("cannot mount {origin}"))?;
+        let files = read(&Folder { path: &path, origin: &origin });
+        umount2(&path, MntFlags::MNT_DETACH)?;
+        files?.with_context(|| format!("{origin} is labelled `{label}`, but holds no seed"))
+    };
+    let outcomes: Vec<_> = drives.iter().map(read_drive).collect();
+    outcomes.into_iter().min_by_key(Result::is_err).transpose()
+}
+
+/// From udev's records, which list every drive, whereas `/dev/disk/by-label` has room for one per label.
+pub fn labelled(machine: &Machine, label: &str) -> Vec<Drive> {
+    let drive = |name: String| {
+        let number = machine.hardware_fact(&format!("/sys/class/block/{name}/dev"));
+        let record = machine.hardware_fact(&format!("/run/udev/data/b{number}"));
+        let value =
+            |key: &str| record.lines().find_map(|line| line.strip_prefix("E:")?.strip_prefix(key)?.strip_prefix('='));
+        let mut labels = ["ID_FS_LABEL", "ID_FS_LABEL_FATBOOT"].into_iter().filter_map(value);
+        let file_system = value("ID_FS_TYPE").filter(|kind| ["iso9660", "vfat"].contains(kind))?.to_owned();
+        labels
+            .any(|found| found.eq_ignore_ascii_case(label))
+            .then(|| Drive { device: machine.path("/dev").join(name), file_system })
+    };
+    let entries = machine.has_hardware.then(|| fs::read_dir(machine.path("/sys/class/block")).ok()).flatten();
+    let names = entries.into_iter().flatten().flatten().map(|entry| entry.file_name().display().to_string());
+    let mut drives: Vec<_> = names.filter_map(drive).collect();
+    // cloud-init's order.
+    drives.sort_by(|a, b| b.device.cmp(&a.device));
+    drives
+}

@@ -1,0 +1,108 @@
+//! The client that all metadata services share. Each failure is a named problem, and the caller tries again.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use kimg_model::problem::Problem;
+use reqwest::{
+    Method, StatusCode, Url,
+    blocking::Client,
+    header::{HeaderMap, HeaderValue},
+};
+
+use super::tree::{Tree, read_limited};
+
+const UNREACHABLE: &str = "metadata-unreachable";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// OpenStack's service can take ten seconds over its first answer.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub struct Service {
+    client: Client,
+    base: String,
+    /// Without the password or query that a seed URL may carry.
+    shown: String,
+    headers: HeaderMap,
+}
+
+pub fn is_unreachable(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Problem>().is_some_and(|problem| problem.code == UNREACHABLE)
+}
+
+pub fn broken(cause: String) -> Problem {
+    Problem::new(
+        "metadata-broken",
+        cause,
+        "Check the platform's metadata settings for this machine; the node keeps trying",
+    )
+}
+
+impl Service {
+    pub fn new(base: &str) -> Result<Self> {
+        let Some(url) = Url::parse(base).ok().filter(|url| ["http", "https"].contains(&url.scheme())) else {
+            bail!(broken("the seed URL must start with http://, https://, file:// or /".to_owned()));
+        };
+        let mut client = Client::builder().no_proxy().connect_timeout(CONNECT_TIMEOUT).timeout(ANSWER_TIMEOUT);
+        if url.scheme() == "http" {
+            // Loading the system's authorities is slow under emulation, and plain HTTP has no use for them.
+            client = client.tls_certs_only([]);
+        }
+        let shown = url.origin().ascii_serialization();
+        Ok(Self { client: client.build()?, base: base.to_owned(), shown, headers: HeaderMap::new() })
+    }
+
+    pub fn set_header(&mut self, name: &'static str, value: &[u8]) -> Result<()> {
+        self.headers.insert(name, HeaderValue::from_bytes(value)?);
+        Ok(())
+    }
+
+    /// `None` for the answers that mean "there is none".
+    pub fn request(&self, method: Method, name: &str) -> Result<Option<Vec<u8>>> {
+        let unreachable = |cause: String| {
+            let cause = format!("{} does not serve `{name}`: {cause}", self.shown);
+            Problem::new(UNREACHABLE, cause, "Check this machine's network and DHCP; the node keeps trying")
+        };
+        let request = self.client.request(method, self.url(name)).headers(self.headers.clone());
+        let response = request
+            .send()
+            .map_err(|error| unreachable(anyhow::Error::new(error.without_url()).root_cause().to_string()))?;
+        match response.status() {
+            StatusCode::NOT_FOUND | StatusCode::NO_CONTENT | StatusCode::METHOD_NOT_ALLOWED => Ok(None),
+            status if status.is_success() => {
+                Ok(Some(read_limited(response).map_err(|_| unreachable("the answer broke off".to_owned()))?))
+            }
+            status if status.is_server_error() || [401, 408, 429].contains(&status.as_u16()) => {
+                bail!(unreachable(format!("it answers {status}")))
+            }
+            status => bail!(broken(format!("{} refuses `{name}` with {status}", self.shown))),
+        }
+    }
+
+    pub fn text(&self, name: &str) -> Result<Option<String>> {
+        Ok(self.get(name)?.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned()))
+    }
+
+    /// For what a platform always has.
+    pub fn required(&self, name: &str) -> Result<Vec<u8>> {
+        Ok(self.get(name)?.ok_or_else(|| broken(format!("{} has no `{name}`", self.shown)))?)
+    }
+
+    /// NoCloud's rules: the name replaces `%s`, or follows the base, after a `/` unless the base has a query.
+    fn url(&self, name: &str) -> String {
+        match &self.base {
+            base if base.contains("%s") => base.replace("%s", name),
+            base if base.contains('?') || base.ends_with('/') => format!("{base}{name}"),
+            base => format!("{base}/{name}"),
+        }
+    }
+}
+
+impl Tree for Service {
+    fn get(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        self.request(Method::GET, name)
+    }
+
+    fn describe(&self) -> String {
+        self.shown.clone()
+    }
+}

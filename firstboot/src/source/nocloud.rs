@@ -1,0 +1,113 @@
+//! NoCloud: a `cidata` drive, a seed folder, or a URL given on the kernel's command line or as the SMBIOS serial.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use kimg_model::{
+    problem::Problem,
+    seed::{Platform, SeedFiles, decode_base64},
+};
+
+use super::{
+    Machine, drive,
+    http::Service,
+    platform::Hint,
+    tree::{Folder, Tree},
+};
+
+const FOLDERS: [&str; 2] = ["/var/lib/cloud/seed/nocloud", "/var/lib/cloud/seed/nocloud-net"];
+
+const DMI_NAMES: [(&str, &str); 8] = [
+    ("system-serial-number", "product_serial"),
+    ("system-uuid", "product_uuid"),
+    ("system-manufacturer", "sys_vendor"),
+    ("system-product-name", "product_name"),
+    ("chassis-asset-tag", "chassis_asset_tag"),
+    ("chassis-serial-number", "chassis_serial"),
+    ("baseboard-asset-tag", "board_asset_tag"),
+    ("baseboard-serial-number", "board_serial"),
+];
+
+pub fn read(machine: &Machine, early_network: &dyn Fn(&SeedFiles) -> Result<()>) -> Result<Option<SeedFiles>> {
+    let hint = Hint::of(machine).filter(|hint| hint.platform == Platform::NoCloud).unwrap_or_default();
+    let in_folder = |origin: &str| files(&Folder { path: &machine.path(origin), origin }).transpose();
+    let local = match drive::read(machine, "cidata", |folder| files(folder))? {
+        None => FOLDERS.into_iter().find_map(in_folder).transpose()?,
+        found => found,
+    };
+    let mut meta = local.as_ref().map(SeedFiles::meta_data_object).transpose()?.unwrap_or_default();
+    let network_config = command_line_network(machine)?;
+
+    let url = hint.url.as_deref().or(meta.get("seedfrom").and_then(|url| url.as_str()));
+    let mut seed = match (url.map(|url| expand_dmi(url, machine)), local) {
+        (Some(url), local) => {
+            let network_config = network_config.clone().or(local.map(|local| local.network_config)).unwrap_or_default();
+            if !network_config.is_empty() {
+                early_network(&SeedFiles { network_config: network_config.clone(), ..SeedFiles::default() })?;
+            }
+            let mut remote = fetch(machine, &url)?;
+            if remote.network_config.is_empty() {
+                remote.network_config = network_config;
+            }
+            remote
+        }
+        (None, Some(local)) => {
+            meta.clear();
+            local
+        }
+        (None, None) => return Ok(None),
+    };
+    seed.network_config = network_config.unwrap_or(seed.network_config);
+
+    meta.extend(hint.meta_data);
+    if !meta.is_empty() {
+        let mut merged = seed.meta_data_object()?;
+        merged.extend(meta);
+        seed.meta_data = serde_json::to_vec(&merged)?;
+    }
+    Ok(Some(seed))
+}
+
+/// cloud-init wants both `user-data` and `meta-data`. One is enough to show what is meant.
+pub fn files(tree: &dyn Tree) -> Result<Option<SeedFiles>> {
+    let (user_data, meta_data) = (tree.get("user-data")?, tree.get("meta-data")?);
+    if user_data.is_none() && meta_data.is_none() {
+        return Ok(None);
+    }
+    Ok(Some(SeedFiles {
+        platform: Platform::NoCloud,
+        origin: tree.describe(),
+        user_data: user_data.unwrap_or_default(),
+        meta_data: meta_data.unwrap_or_default(),
+        vendor_data: tree.get_or_empty("vendor-data")?,
+        network_config: tree.get_or_empty("network-config")?,
+    }))
+}
+
+fn fetch(machine: &Machine, url: &str) -> Result<SeedFiles> {
+    let path = url.strip_prefix("file://").unwrap_or(url);
+    let (found, origin) = if Path::new(path).is_absolute() {
+        (files(&Folder { path: &machine.path(path), origin: path })?, path.to_owned())
+    } else {
+        let service = Service::new(url)?;
+        (files(&service)?, service.describe())
+    };
+    let cause = format!("the seed URL {origin} has neither `user-data` nor `meta-data`");
+    Ok(found.ok_or_else(|| Problem::new("metadata-broken", cause, "Put the files there, or correct the URL"))?)
+}
+
+fn expand_dmi(url: &str, machine: &Machine) -> String {
+    DMI_NAMES.iter().fold(url.to_owned(), |url, (name, key)| url.replace(&format!("__dmi.{name}__"), &machine.dmi(key)))
+}
+
+fn command_line_network(machine: &Machine) -> Result<Option<Vec<u8>>> {
+    let line = machine.hardware_fact("/proc/cmdline");
+    match line.split_whitespace().find_map(|word| word.strip_prefix("network-config=")) {
+        Some("disabled") => Ok(Some(b"config: disabled".to_vec())),
+        Some(encoded) => match decode_base64(encoded.as_bytes()) {
+            None => bail!("`network-config=` on the kernel's command line is not valid base64"),
+            decoded => Ok(decoded),
+        },
+        None => Ok(None),
+    }
+}

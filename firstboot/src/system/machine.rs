@@ -1,0 +1,24 @@
+//! What kind of machine this is.
+
+use std::{
+    path::Path,
+    process::Command,
+    sync::{LazyLock, Once},
+};
+
+use super::command::run;
+
+/// A container node sees its host's firmware tables, kernel command line and disks, none of which are its own.
+pub fn is_container() -> bool {
+    static ANSWER: LazyLock<bool> = LazyLock::new(|| Path::new("/run/systemd/container").exists());
+    *ANSWER
+}
+
+/// Lets udev finish with the devices that the machine booted with. Only the first call waits.
+pub fn wait_for_devices() {
+    static SETTLED: Once = Once::new();
+    if !is_container() {
+        // A timeout is no failure: the caller looks for its device either way.
+        SETTLED.call_once(|| drop(run(Command::new("udevadm").args(["settle", "--timeout=20"]))));
+    }
+}
