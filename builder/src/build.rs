@@ -52,7 +52,7 @@ pub fn build(options: &Build) -> Result<()> {
         slot_size: recipe.disk.slot_size.map(|size| size.0),
         kernel_args: &kernel_args,
         formats: if options.format.is_empty() { recipe.formats() } else { &options.format },
-        cache: store.root(),
+        store: &store,
     };
     outputs::write(&job, &out)?;
     eprintln!("built {} in {} s", baked.image.label(), started.elapsed().as_secs());

@@ -7,21 +7,17 @@ mod initrd;
 mod kernel;
 mod layout;
 mod root;
+pub mod sparse;
 mod tools;
 mod uki;
 
-use std::{
-    io::{self, Seek, SeekFrom},
-    os::unix::fs::FileExt,
-    path::Path,
-};
+use std::{os::unix::fs::FileExt, path::Path};
 
 use anyhow::{Result, ensure};
 pub use cmdline::KernelArgs;
 use fs_err::File;
 use kernel::Kernel;
 pub use layout::Layout;
-use nix::unistd::{Whence, lseek};
 pub use root::Root;
 pub use tools::Tools;
 
@@ -101,22 +97,7 @@ impl Disk<'_> {
         self.layout.write_table(&mut disk, self.root.hash)?;
         disk.file().write_all_at(&bios.boot_code, 0)?;
         disk.file().write_all_at(&bios.core, layout::BIOS_OFFSET)?;
-        copy_sparse(&esp, &disk, layout::ESP_OFFSET)?;
-        copy_sparse(&self.root.path, &disk, Layout::ROOT_OFFSET)
-    }
-}
-
-fn copy_sparse(from: &Path, disk: &File, offset: u64) -> Result<()> {
-    let (from, mut disk) = (File::open(from)?.into_file(), disk.file());
-    let mut end = 0;
-    loop {
-        let start = match lseek(&from, end, Whence::SeekData) {
-            Err(nix::Error::ENXIO) => return Ok(()),
-            found => found?,
-        };
-        end = lseek(&from, start, Whence::SeekHole)?;
-        (&from).seek(SeekFrom::Start(start as u64))?;
-        disk.seek(SeekFrom::Start(offset + start as u64))?;
-        io::copy(&mut io::Read::take(&from, (end - start) as u64), &mut disk)?;
+        sparse::copy(&esp, disk.file(), layout::ESP_OFFSET)?;
+        Ok(sparse::copy(&self.root.path, disk.file(), Layout::ROOT_OFFSET)?)
     }
 }

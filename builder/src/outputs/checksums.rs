@@ -1,32 +1,29 @@
 use std::{
-    io::Read,
+    io,
     path::{Path, PathBuf},
 };
 
 use anyhow::Result;
-use kimg_model::digest::Digest;
-use sha2::{Digest as _, Sha256};
+
+use crate::{disk::sparse, parallel, store::Hashing};
 
 pub const FILE: &str = "SHA256SUMS";
 
 /// Lists every file below `dir` as `sha256sum` would.
 pub fn write(dir: &Path) -> Result<()> {
-    let mut lines = String::new();
-    for path in files(dir)? {
-        lines += &format!("{}  {}\n", of_file(&path)?.hex(), path.strip_prefix(dir)?.display());
-    }
-    Ok(fs_err::write(dir.join(FILE), lines)?)
+    let lines = parallel::map(&files(dir)?, |path| {
+        let mut hashing = Hashing::new(io::sink());
+        sparse::stream(path, &mut hashing)?;
+        Ok(format!("{}  {}\n", hashing.pin().digest.hex(), path.strip_prefix(dir)?.display()))
+    })?;
+    Ok(fs_err::write(dir.join(FILE), lines.concat())?)
 }
 
-pub fn of_file(path: &Path) -> Result<Digest> {
-    let mut file = fs_err::File::open(path)?;
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 256 << 10]);
-    loop {
-        match file.read(&mut buffer)? {
-            0 => return Ok(Digest(hasher.finalize().into())),
-            length => hasher.update(&buffer[..length]),
-        }
-    }
+/// The files that the list in `dir` names, and the list itself.
+pub fn listed(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let list = fs_err::read_to_string(dir.join(FILE))?;
+    let names = list.lines().filter_map(|line| Some(line.split_once("  ")?.1));
+    Ok(names.chain([FILE]).map(|name| dir.join(name)).collect())
 }
 
 fn files(dir: &Path) -> Result<Vec<PathBuf>> {

@@ -4,20 +4,21 @@ mod checksums;
 mod description;
 mod format;
 mod oci;
+mod receipt;
 mod staging;
 
 use std::{
     fs::Permissions,
-    io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 pub use description::Description;
 use description::Geometry;
 pub use format::Format;
 use kimg_model::{digest::Digest, image::Image};
+use receipt::Receipt;
 use staging::Staging;
 
 use crate::{
@@ -25,6 +26,7 @@ use crate::{
     program::{self, Program},
     progress::step,
     rootfs::Tree,
+    store::{self, Store},
 };
 
 const QEMU_IMG: Program = Program { name: "qemu-img", package: "qemu-utils" };
@@ -40,8 +42,7 @@ pub struct Job<'a> {
     pub slot_size: Option<u64>,
     pub kernel_args: &'a [String],
     pub formats: &'a [Format],
-    /// The root of kimg's cache.
-    pub cache: &'a Path,
+    pub store: &'a Store,
 }
 
 pub struct Layer {
@@ -52,8 +53,17 @@ pub struct Layer {
     pub digest: Digest,
 }
 
-/// Makes everything in a hidden folder, and moves it into `out_dir` only when all of it is whole.
 pub fn write(job: &Job, out_dir: &Path) -> Result<()> {
+    let receipt = Receipt::new(job, out_dir)?;
+    if receipt.holds() {
+        eprintln!("{} is up to date", out_dir.display());
+        return Ok(());
+    }
+    stage(job, out_dir)?.publish(|| receipt.save())
+}
+
+/// Makes everything in a hidden folder.
+fn stage(job: &Job, out_dir: &Path) -> Result<Staging> {
     let wants = |format| job.formats.contains(&format);
     let qemu_img = wants(Format::Qcow2).then(|| QEMU_IMG.locate()).transpose()?;
     let kernel_args = KernelArgs::new(job.kernel_args)?;
@@ -91,7 +101,7 @@ pub fn write(job: &Job, out_dir: &Path) -> Result<()> {
     Description { image: job.image.clone(), disk }.save(&staged)?;
 
     step("taking checksums", || checksums::write(&staged))?;
-    staging.publish()
+    Ok(staging)
 }
 
 fn write_qcow2(qemu_img: &Path, raw: &Path, layout: Layout, path: &Path) -> Result<()> {
@@ -102,8 +112,7 @@ fn write_qcow2(qemu_img: &Path, raw: &Path, layout: Layout, path: &Path) -> Resu
 }
 
 fn copy_kubectl(tree: &Tree, path: &Path) -> Result<()> {
-    let mut program = tree.content("/usr/bin/kubectl")?;
     let mut file = fs_err::File::create(path)?;
-    io::copy(&mut io::BufReader::with_capacity(1 << 20, &mut program), &mut file).context("cannot copy kubectl")?;
+    store::copy(tree.content("/usr/bin/kubectl")?, &mut file)?;
     Ok(file.set_permissions(Permissions::from_mode(0o755))?)
 }

@@ -1,9 +1,6 @@
 //! The image as an OCI layout, with one layer for each of the build's.
 
-use std::{
-    io::{self, BufReader, Seek},
-    path::Path,
-};
+use std::{io::Write, path::Path};
 
 use anyhow::Result;
 use flate2::{Compression, write::GzEncoder};
@@ -11,8 +8,12 @@ use kimg_model::digest::Digest;
 use oci_spec::image::{ANNOTATION_REF_NAME, ANNOTATION_TITLE, ANNOTATION_VERSION, MediaType};
 use serde_json::{Value, json};
 
-use super::{Job, Layer, checksums};
-use crate::{atomic, progress::step};
+use super::{Job, Layer};
+use crate::{
+    parallel,
+    progress::step,
+    store::{self, Pin, Store},
+};
 
 /// gzip, because not every tool reads zstd. Higher levels gain a few percent in twice the time.
 const GZIP_LEVEL: u32 = 2;
@@ -21,8 +22,7 @@ pub fn write(job: &Job, dir: &Path) -> Result<()> {
     let blobs = dir.join("blobs/sha256");
     fs_err::create_dir_all(&blobs)?;
     let image = job.image;
-    let layers = job.layers.iter().map(|layer| add_layer(layer, &job.cache.join("oci-layers"), &blobs));
-    let layers = layers.collect::<Result<Vec<_>>>()?;
+    let layers = parallel::map(job.layers, |layer| add_layer(layer, job.store, &blobs))?;
 
     let config = json!({
         "architecture": image.architecture,
@@ -60,34 +60,14 @@ fn add_json(document: &Value, media_type: MediaType, blobs: &Path) -> Result<Val
     Ok(descriptor(media_type, digest, text.len() as u64))
 }
 
-/// The cache holds each compressed layer and its digest. An entry whose two halves disagree is made again.
-fn add_layer(layer: &Layer, cache: &Path, blobs: &Path) -> Result<Value> {
-    let cached = cache.join(format!("{}.tar.gz", layer.digest.hex()));
-    let record = cached.with_extension("sha256");
-    let recorded = fs_err::read_to_string(&record).ok().and_then(|text| text.parse::<Digest>().ok());
-    let digest = match recorded {
-        Some(digest) if checksums::of_file(&cached).is_ok_and(|found| found == digest) => digest,
-        _ => {
-            fs_err::create_dir_all(cache)?;
-            step(&format!("compressing the {} layer", layer.name), || compress(&layer.tar, cache, &cached))?;
-            let digest = checksums::of_file(&cached)?;
-            atomic::write(&record, digest.to_string(), atomic::PUBLIC)?;
-            digest
-        }
+fn add_layer(layer: &Layer, store: &Store, blobs: &Path) -> Result<Value> {
+    let compress = |out: &mut dyn Write| {
+        let mut encoder = GzEncoder::new(out, Compression::new(GZIP_LEVEL));
+        store::copy(fs_err::File::open(&layer.tar)?, &mut encoder)?;
+        Ok(encoder.try_finish()?)
     };
-    let mut blob = fs_err::File::create(blobs.join(digest.hex()))?.into_file();
-    let size = io::copy(&mut fs_err::File::open(&cached)?.into_file(), &mut blob)?;
-    Ok(descriptor(MediaType::ImageLayerGzip, digest, size))
-}
-
-fn compress(tar: &Path, cache: &Path, to: &Path) -> Result<()> {
-    // The slow part goes into a file with no name, of which a killed build leaves nothing.
-    let mut encoder = GzEncoder::new(tempfile::tempfile_in(cache)?, Compression::new(GZIP_LEVEL));
-    io::copy(&mut BufReader::with_capacity(1 << 20, fs_err::File::open(tar)?), &mut encoder)?;
-    let mut compressed = encoder.finish()?;
-    compressed.rewind()?;
-    let mut named = tempfile::NamedTempFile::new_in(cache)?;
-    io::copy(&mut compressed, named.as_file_mut())?;
-    named.persist(to)?;
-    Ok(())
+    let make = || step(&format!("compressing the {} layer", layer.name), || store.write(compress));
+    let pin = store.made("gzip", &(layer.digest, GZIP_LEVEL), |pin: &Pin| vec![pin.digest], make)?;
+    fs_err::copy(store.path(pin.digest)?, blobs.join(pin.digest.hex()))?;
+    Ok(descriptor(MediaType::ImageLayerGzip, pin.digest, pin.size))
 }

@@ -46,8 +46,8 @@ impl Staging {
     }
 
     /// Replaces all that an earlier build wrote, and leaves other files alone. The description goes first and comes
-    /// last, so a folder that has one is whole.
-    pub fn publish(self) -> Result<()> {
+    /// last, so a folder that has one is whole. `then` runs before another build may publish here.
+    pub fn publish(self, then: impl FnOnce() -> Result<()>) -> Result<()> {
         fs_err::create_dir_all(&self.out_dir)?;
         let _alone = lock(&self.out_dir)?;
         let mut fresh = BTreeSet::<OsString>::new();
@@ -68,7 +68,7 @@ impl Staging {
         for name in fresh.iter().chain(summaries.iter().rev()) {
             fs_err::rename(self.outputs().join(name), self.out_dir.join(name))?;
         }
-        Ok(())
+        then()
     }
 }
 
@@ -112,7 +112,7 @@ mod tests {
             for name in [Description::FILE, checksums::FILE, &format!("edge.oci/{content}")] {
                 fs_err::write(staging.outputs().join(name), content).unwrap();
             }
-            staging.publish().unwrap();
+            staging.publish(|| Ok(())).unwrap();
             fs_err::OpenOptions::new().write(true).create_new(true).open(out.join(format!("{content}.txt"))).unwrap();
         }
         assert_eq!(names(&out), ["SHA256SUMS", "edge.oci", "first.txt", "image.json", "second.txt"]);

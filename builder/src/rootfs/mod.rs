@@ -4,6 +4,8 @@ pub mod elf;
 mod entry;
 mod read;
 mod spool;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod write;
 

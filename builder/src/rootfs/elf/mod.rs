@@ -1,6 +1,8 @@
 //! Follows the dynamic loader through a tree, to learn what a program needs and whether it is all there.
 
 mod object;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
