@@ -3,6 +3,8 @@
 //! A node works in rounds. It looks at its disk and asks its peers, which gives a [`View`]. It stores what
 //! [`remember`] returns, serves what [`publish`] returns, and takes the one step that [`decide`] returns.
 
+#[cfg(test)]
+mod check;
 mod found;
 mod join;
 mod member;

@@ -1,6 +1,6 @@
 use super::{MemberId, Plan, Seat, View};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     /// Store the plan as this node's attempt.
     Adopt(Plan),
@@ -21,14 +21,14 @@ pub enum Step {
     Wait(Wait),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Bootstrap {
     New(Plan),
     Existing(Vec<Seat>),
     FromLog,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Wait {
     /// This node may not found, and has seen no cluster.
     ClusterToJoin,

@@ -74,14 +74,14 @@ pub enum Attempt {
     Joining(Identity),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Roster {
     pub cluster: ClusterId,
     pub seats: Vec<Seat>,
 }
 
 /// One entry in etcd's list of members.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Seat {
     pub id: MemberId,
     /// A learner has no name until it has started.
