@@ -1,12 +1,18 @@
 //! The formats that `kimg` writes and `kimg-firstboot` reads, and the plans made from them. No I/O.
 
+pub mod cluster;
 pub mod digest;
 pub mod founding;
 pub mod image;
+pub mod join;
 pub mod name;
 pub mod network;
 pub mod node;
+pub mod pki;
+pub mod plan;
+pub mod ports;
 pub mod problem;
+pub mod routes;
 pub mod secret;
 pub mod seed;
 pub mod status;

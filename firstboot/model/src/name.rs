@@ -10,6 +10,11 @@ impl Name {
     /// A node's name is also the value of its `kubernetes.io/hostname` label, which holds 63 characters.
     pub const MAX_LENGTH: usize = 63;
 
+    /// Kubernetes's usual DNS domain.
+    pub fn cluster_local() -> Self {
+        Self("cluster.local".to_owned())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -1,16 +1,73 @@
 //! The `kimg:` key of a seed: all that one node knows about its cluster.
 
+mod components;
+mod labels;
+mod proxy;
 mod roles;
 
-use serde::{Deserialize, Serialize};
+use std::net::Ipv4Addr;
 
-pub use self::roles::{Role, Roles};
-use crate::name::{Host, Name};
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+
+pub use self::{
+    components::{Components, Flags, merge_json},
+    labels::{Effect, LabelKey, LabelValue, Labels, Taint},
+    proxy::Proxy,
+    roles::{Role, Roles},
+};
+use crate::{
+    digest::Digest,
+    founding::Found,
+    name::{Host, Name},
+    pki::{ControlPlaneKeys, Identity},
+};
+
+pub const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct NodeConfig {
     pub format: u32,
+    /// Rises whenever the cluster's seeds change.
+    pub generation: u64,
+    /// When this generation was made. A clock that shows an earlier time is wrong.
+    #[serde(with = "time::serde::rfc3339")]
+    pub issued: OffsetDateTime,
+    pub cluster: ClusterFacts,
+    #[serde(default, skip_serializing_if = "Components::is_empty")]
+    pub components: Components,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<Proxy>,
+    pub operator_ca: String,
+    pub kubernetes_ca: String,
+    /// Its certificate says who this node is: see [`crate::pki::Grant`].
+    pub credential: Identity,
+    /// Only for etcd members and control planes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub etcd_ca: Option<Identity>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub control_plane: Option<ControlPlaneKeys>,
+}
+
+/// What is the same in every seed of a cluster. Workers are not listed, so a seed does not grow with them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct ClusterFacts {
+    pub name: Name,
+    pub pod_subnet: Ipv4Net,
+    pub service_subnet: Ipv4Net,
+    pub dns_domain: Name,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vip: Option<Ipv4Addr>,
+    /// Further names in the API servers' certificates.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub api_names: Vec<Host>,
+    pub control_planes: Vec<Peer>,
+    pub etcd_members: Vec<Peer>,
+    pub etcd_founders: Vec<Peer>,
+    pub found: Found,
 }
 
 /// A declared etcd or control-plane node, as the others find it.
@@ -18,4 +75,23 @@ pub struct NodeConfig {
 pub struct Peer {
     pub name: Name,
     pub address: Host,
+}
+
+impl NodeConfig {
+    /// Tells clusters apart, even two of one name.
+    pub fn cluster_id(&self) -> Digest {
+        Digest::of(self.kubernetes_ca.split_whitespace().collect::<String>())
+    }
+
+    /// Whether this is a later seed of the same cluster.
+    pub fn supersedes(&self, other: &Self) -> bool {
+        self.cluster_id() == other.cluster_id() && self.generation > other.generation
+    }
+}
+
+impl ClusterFacts {
+    /// The address that kubeadm gives the DNS Service.
+    pub fn dns_address(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.service_subnet.network().to_bits().saturating_add(10))
+    }
 }

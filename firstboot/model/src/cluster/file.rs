@@ -1,0 +1,176 @@
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    path::{Path, PathBuf},
+};
+
+use ipnet::{IpNet, Ipv4Net};
+use serde::{Deserialize, Serialize};
+
+use super::{Endpoint, Lifetime, Mac};
+use crate::{
+    founding::Found,
+    name::{Host, Name},
+    node::{Components, Labels, Peer, Proxy, Role, Roles, Taint},
+};
+
+/// Adds the keys that cluster, pool and node all take. `serde(flatten)` would lose line numbers and unknown keys.
+macro_rules! with_settings {
+    ($(#[$meta:meta])* pub struct $name:ident { $($fields:tt)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(deny_unknown_fields, rename_all = "kebab-case")]
+        pub struct $name {
+            $($fields)*
+            #[serde(default)]
+            ssh_keys: Vec<String>,
+            #[serde(default)]
+            labels: Labels,
+            #[serde(default)]
+            taints: Vec<Taint>,
+            #[serde(default)]
+            ca_certs: Vec<PathBuf>,
+            user_data: Option<PathBuf>,
+            proxy: Option<Proxy>,
+            #[serde(default)]
+            components: Components,
+        }
+
+        impl $name {
+            fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+                self.ca_certs.iter_mut().chain(&mut self.user_data)
+            }
+
+            pub fn settings(&self) -> Settings {
+                let Self { ssh_keys, labels, taints, ca_certs, user_data, proxy, components, .. } = self;
+                Settings {
+                    ssh_keys: ssh_keys.clone(),
+                    labels: labels.clone(),
+                    taints: taints.clone(),
+                    ca_certs: ca_certs.clone(),
+                    user_data: user_data.iter().cloned().collect(),
+                    proxy: proxy.clone(),
+                    components: components.clone(),
+                }
+            }
+        }
+    };
+}
+
+with_settings! {
+    pub struct ClusterFile {
+        pub name: Name,
+        pub vip: Option<Ipv4Addr>,
+        pub endpoint: Option<Endpoint>,
+        #[serde(default)]
+        pub api_names: Vec<Host>,
+        #[serde(default = "default_pod_subnet")]
+        pub pod_subnet: Ipv4Net,
+        #[serde(default = "default_service_subnet")]
+        pub service_subnet: Ipv4Net,
+        #[serde(default = "Name::cluster_local")]
+        pub dns_domain: Name,
+        #[serde(default)]
+        pub found: Found,
+        #[serde(default)]
+        pub join_lifetime: Lifetime,
+        #[serde(default, rename = "node")]
+        pub nodes: Vec<Node>,
+        #[serde(default, rename = "pool")]
+        pub pools: Vec<Pool>,
+    }
+}
+
+with_settings! {
+    pub struct Node {
+        pub name: Name,
+        pub address: Host,
+        pub roles: Roles,
+        pub mac: Option<Mac>,
+        pub network: Option<Network>,
+    }
+}
+
+with_settings! {
+    /// Workers that are not declared one by one, and share a seed.
+    pub struct Pool {
+        pub name: Name,
+    }
+}
+
+pub(super) fn default_pod_subnet() -> Ipv4Net {
+    Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16)
+}
+
+fn default_service_subnet() -> Ipv4Net {
+    Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 12)
+}
+
+/// Static settings for a node's interface.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Network {
+    pub interface: Option<String>,
+    pub addresses: Vec<IpNet>,
+    pub gateway: Option<IpAddr>,
+    #[serde(default)]
+    pub nameservers: Vec<IpAddr>,
+    pub mtu: Option<u16>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub ssh_keys: Vec<String>,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub ca_certs: Vec<PathBuf>,
+    pub user_data: Vec<PathBuf>,
+    pub proxy: Option<Proxy>,
+    pub components: Components,
+}
+
+impl Settings {
+    /// Lists add up; where both give a value, the narrower one wins.
+    pub fn overlaid(mut self, narrower: Self) -> Self {
+        self.ssh_keys.extend(narrower.ssh_keys);
+        self.labels.extend(narrower.labels);
+        for taint in narrower.taints {
+            self.taints.retain(|wider| (&wider.key, wider.effect) != (&taint.key, taint.effect));
+            self.taints.push(taint);
+        }
+        self.ca_certs.extend(narrower.ca_certs);
+        self.user_data.extend(narrower.user_data);
+        self.proxy = narrower.proxy.or(self.proxy);
+        self.components = self.components.overlaid(&narrower.components);
+        self
+    }
+}
+
+impl ClusterFile {
+    /// Makes relative paths start from the cluster file's folder.
+    pub fn anchor_paths(&mut self, folder: &Path) {
+        let anchor = |path: &mut PathBuf| *path = folder.join(&*path);
+        self.paths().for_each(anchor);
+        self.nodes.iter_mut().flat_map(Node::paths).for_each(anchor);
+        self.pools.iter_mut().flat_map(Pool::paths).for_each(anchor);
+    }
+
+    pub fn nodes_with(&self, role: Role) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(move |node| node.roles.has(role))
+    }
+
+    pub fn peers_with(&self, role: Role) -> Vec<Peer> {
+        self.nodes_with(role).map(|node| Peer { name: node.name.clone(), address: node.address.clone() }).collect()
+    }
+
+    /// The address that the cluster file gives people, if it gives one.
+    pub fn shared_endpoint(&self) -> Option<Endpoint> {
+        self.endpoint.clone().or_else(|| self.vip.map(|vip| Endpoint::api_server(Host::Ip(vip.into()))))
+    }
+}
+
+impl Node {
+    /// Its IP address, where the cluster file tells it without DNS.
+    pub fn ip(&self) -> Option<IpAddr> {
+        self.address.ip().or_else(|| self.network.as_ref()?.addresses.first().map(IpNet::addr))
+    }
+}

@@ -1,0 +1,13 @@
+//! The cluster file: the nodes that an operator declares, and the seeds that follow from them.
+
+mod check;
+mod file;
+mod seeds;
+mod values;
+
+pub use self::{
+    check::{Mistake, Step},
+    file::{ClusterFile, Network, Node, Pool, Settings},
+    seeds::{Issuance, Subscriber, merge_cloud_config},
+    values::{Endpoint, Lifetime, Mac},
+};

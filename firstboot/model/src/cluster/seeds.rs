@@ -1,0 +1,230 @@
+//! From a cluster file and its keys to each node's seed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use time::OffsetDateTime;
+
+use super::{ClusterFile, Node, Settings};
+use crate::{
+    digest::Digest,
+    join::Revocations,
+    name::Name,
+    node::{self, ClusterFacts, NodeConfig, Peer, Role, Roles},
+    pki::{self, ClusterKeys, Grant, Holder, Identity},
+};
+
+/// Beyond this many nodes, a proxy's exemptions name their subnets, to keep the seed small.
+const MOST_LISTED_NODES: usize = 64;
+
+/// A declared node or a pool: whoever gets a seed.
+pub struct Subscriber<'a> {
+    pub name: &'a Name,
+    pub node: Option<&'a Node>,
+    pub settings: Settings,
+}
+
+impl ClusterFile {
+    pub fn subscribers(&self) -> impl Iterator<Item = Subscriber<'_>> {
+        let nodes = self.nodes.iter().map(|node| (&node.name, Some(node), node.settings()));
+        let pools = self.pools.iter().map(|pool| (&pool.name, None, pool.settings()));
+        nodes.chain(pools).map(|(name, node, own)| Subscriber { name, node, settings: self.settings().overlaid(own) })
+    }
+
+    fn proxy_exemptions(&self) -> BTreeSet<String> {
+        let describe = |node: &Node| match node.ip() {
+            Some(address) if self.nodes.len() > MOST_LISTED_NODES => IpNet::new_assert(address, 24).trunc().to_string(),
+            _ => node.address.to_string(),
+        };
+        self.nodes.iter().map(describe).collect()
+    }
+}
+
+impl Subscriber<'_> {
+    fn roles(&self) -> Roles {
+        self.node.map_or_else(|| Roles::from_iter([Role::Worker]), |node| node.roles.clone())
+    }
+
+    fn grant(&self, generation: u64, join_until: OffsetDateTime) -> Grant {
+        let name = self.name.clone();
+        let holder = match self.node {
+            Some(node) => Holder::Node { name, address: node.address.clone() },
+            None => Holder::Pool { name },
+        };
+        let Settings { labels, taints, .. } = self.settings.clone();
+        Grant { holder, roles: self.roles(), labels, taints, generation, join_until }
+    }
+
+    /// cloud-init's `meta-data`. A pool's machines bring their own.
+    pub fn meta_data(&self, cluster: &Name) -> Value {
+        let instance_id = format!("{cluster}-{}", self.name);
+        match self.node {
+            Some(node) => json!({ "instance-id": instance_id, "local-hostname": node.name }),
+            None => json!({ "instance-id": instance_id }),
+        }
+    }
+}
+
+impl Node {
+    /// cloud-init's `network-config`, if the node has static settings.
+    pub fn network_config(&self) -> Option<Value> {
+        self.network.as_ref().map(|network| network.config(self.mac))
+    }
+}
+
+impl super::Network {
+    pub fn config(&self, mac: Option<super::Mac>) -> Value {
+        let matcher = match mac {
+            Some(mac) => json!({ "macaddress": mac }),
+            None => json!({ "name": self.interface.as_deref().unwrap_or("e*") }),
+        };
+        let mut ethernet = json!({ "match": matcher, "addresses": self.addresses });
+        if let Some(gateway) = self.gateway {
+            let everywhere = if gateway.is_ipv4() { "0.0.0.0/0" } else { "::/0" };
+            ethernet["routes"] = json!([{ "to": everywhere, "via": gateway }]);
+        }
+        if !self.nameservers.is_empty() {
+            ethernet["nameservers"] = json!({ "addresses": self.nameservers });
+        }
+        if let Some(mtu) = self.mtu {
+            ethernet["mtu"] = mtu.into();
+        }
+        json!({ "version": 2, "ethernets": { "node": ethernet } })
+    }
+}
+
+/// What a cluster folder has handed out so far.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Issuance {
+    pub generation: u64,
+    #[serde(with = "time::serde::rfc3339")]
+    pub issued: OffsetDateTime,
+    /// Of all that went into this generation's seeds.
+    pub digest: Digest,
+    /// The etcd nodes of the first generation. Only they may ever found.
+    pub founders: Vec<Peer>,
+    pub revocations: Revocations,
+    pub credentials: BTreeMap<Name, Identity>,
+}
+
+impl Issuance {
+    pub fn none(cluster: &ClusterFile) -> Self {
+        Self {
+            generation: 0,
+            issued: OffsetDateTime::UNIX_EPOCH,
+            digest: Digest::of([]),
+            founders: cluster.peers_with(Role::Etcd),
+            revocations: Revocations::default(),
+            credentials: BTreeMap::new(),
+        }
+    }
+
+    /// Revokes every credential issued so far to `names`, or to anyone if there are none.
+    pub fn revoke(&mut self, names: &[Name]) {
+        let floor = self.generation + 1;
+        if names.is_empty() {
+            self.revocations.everyone = floor;
+        }
+        self.revocations.by_name.extend(names.iter().map(|name| (name.to_string(), floor)));
+    }
+
+    /// Catches up with the cluster file. `included` stands for the files that it names. With nothing new, nothing changes.
+    pub fn renewed(
+        mut self,
+        cluster: &ClusterFile,
+        included: Digest,
+        keys: &ClusterKeys,
+        now: OffsetDateTime,
+    ) -> Result<Self, pki::Error> {
+        let lifetime = cluster.join_lifetime.0;
+        let mut credentials = BTreeMap::new();
+        for subscriber in cluster.subscribers() {
+            let is_good = |grant: Grant| {
+                let left = grant.join_until - now;
+                grant == subscriber.grant(grant.generation, grant.join_until)
+                    && (lifetime / 2..=lifetime).contains(&left)
+                    && !self.revocations.revokes(&grant)
+            };
+            let kept = self
+                .credentials
+                .remove(subscriber.name)
+                .filter(|old| Grant::from_pem(&old.certificate).is_some_and(is_good));
+            let fresh = || subscriber.grant(self.generation + 1, now + lifetime).sign(&keys.operator_ca, now);
+            credentials.insert(subscriber.name.clone(), kept.map_or_else(fresh, Ok)?);
+        }
+        for founder in &mut self.founders {
+            if let Some(node) = cluster.nodes.iter().find(|node| node.name == founder.name) {
+                founder.address = node.address.clone();
+            }
+        }
+        let digest = Digest::of(serde_json::to_vec(&(cluster, included, &credentials, &self.revocations))?);
+        if digest != self.digest {
+            (self.generation, self.issued, self.digest) = (self.generation + 1, now, digest);
+        }
+        Ok(Self { credentials, ..self })
+    }
+
+    pub fn facts(&self, cluster: &ClusterFile) -> ClusterFacts {
+        ClusterFacts {
+            name: cluster.name.clone(),
+            pod_subnet: cluster.pod_subnet,
+            service_subnet: cluster.service_subnet,
+            dns_domain: cluster.dns_domain.clone(),
+            vip: cluster.vip,
+            api_names: cluster
+                .endpoint
+                .iter()
+                .map(|endpoint| &endpoint.host)
+                .chain(&cluster.api_names)
+                .cloned()
+                .collect(),
+            control_planes: cluster.peers_with(Role::ControlPlane),
+            etcd_members: cluster.peers_with(Role::Etcd),
+            etcd_founders: self.founders.clone(),
+            found: cluster.found,
+        }
+    }
+
+    /// The `kimg:` key of a seed, with only the secrets that its roles need.
+    pub fn node_config(
+        &self,
+        cluster: &ClusterFile,
+        subscriber: &Subscriber,
+        keys: &ClusterKeys,
+    ) -> Option<NodeConfig> {
+        let roles = subscriber.roles();
+        let mut proxy = subscriber.settings.proxy.clone();
+        if let Some(proxy) = &mut proxy {
+            proxy.no_proxy.extend(cluster.proxy_exemptions());
+        }
+        Some(NodeConfig {
+            format: node::FORMAT,
+            generation: self.generation,
+            issued: self.issued,
+            cluster: self.facts(cluster),
+            components: subscriber.settings.components.clone(),
+            proxy,
+            operator_ca: keys.operator_ca.certificate.clone(),
+            kubernetes_ca: keys.control_plane.kubernetes_ca.certificate.clone(),
+            credential: self.credentials.get(subscriber.name)?.clone(),
+            etcd_ca: (roles.has(Role::Etcd) || roles.has(Role::ControlPlane)).then(|| keys.etcd_ca.clone()),
+            control_plane: roles.has(Role::ControlPlane).then(|| keys.control_plane.clone()),
+        })
+    }
+}
+
+/// Joins cloud-configs into one. Lists add up, so that a node's `runcmd` does not drop the cluster's.
+pub fn merge_cloud_config(base: &mut Value, narrower: Value) {
+    match (base, narrower) {
+        (Value::Object(base), Value::Object(narrower)) => {
+            for (key, value) in narrower {
+                merge_cloud_config(base.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (Value::Array(base), Value::Array(narrower)) => base.extend(narrower),
+        (base, narrower) => *base = narrower,
+    }
+}

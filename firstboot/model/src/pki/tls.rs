@@ -1,0 +1,34 @@
+use std::{error::Error, io, iter::successors};
+
+use rustls::{CertificateError, crypto::CryptoProvider};
+
+/// The cryptography behind all of kimg's TLS.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build")]
+pub fn tls_provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// What was wrong with a server's certificate.
+#[derive(Debug, PartialEq)]
+pub enum TlsFault {
+    ForeignCa,
+    Other(String),
+}
+
+impl TlsFault {
+    /// Looks for one among the causes of a failed request.
+    pub fn of(error: &(dyn Error + 'static)) -> Option<Self> {
+        // io::Error's own `source` skips the error that it wraps.
+        let mut causes = successors(Some(error), |cause| match cause.downcast_ref::<io::Error>() {
+            Some(wrapper) => wrapper.get_ref().map(|inner| inner as &dyn Error),
+            None => (*cause).source(),
+        });
+        match causes.find_map(|cause| cause.downcast_ref())? {
+            rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature) => {
+                Some(Self::ForeignCa)
+            }
+            rustls::Error::InvalidCertificate(fault) => Some(Self::Other(fault.to_string())),
+            _ => None,
+        }
+    }
+}

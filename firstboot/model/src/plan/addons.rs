@@ -1,0 +1,47 @@
+//! kube-proxy and CoreDNS: kubeadm's own objects, fitted to the baked images.
+
+use serde_json::Value;
+
+use super::{Plan, template};
+use crate::{
+    image::{STABLE_COREDNS, STABLE_KUBE_PROXY},
+    yaml,
+};
+
+impl Plan {
+    /// `printed` is what kubeadm's add-on phases give for `--print-manifest`.
+    pub fn addon_objects(&self, printed: &[String]) -> Result<Vec<Value>, String> {
+        let mut objects = Vec::new();
+        for text in [template!("node-reader.yaml")].into_iter().chain(printed.iter().map(String::as_str)) {
+            objects
+                .extend(yaml::documents(text).map_err(|error| error.to_string())?.into_iter().filter(Value::is_object));
+        }
+        objects.iter_mut().for_each(|object| self.fit(object));
+        // A pod is refused until its service account exists, and retried only after a pause.
+        objects.sort_by_key(|object| object.pointer("/spec/template").is_some());
+        Ok(objects)
+    }
+
+    fn fit(&self, object: &mut Value) {
+        let stable = if object["metadata"]["name"] == "coredns" { STABLE_COREDNS } else { STABLE_KUBE_PROXY };
+        if let Some(image) = object.pointer_mut("/spec/template/spec/containers/0/image") {
+            *image = stable.into();
+        }
+        if let Some(metadata) = object["metadata"].as_object_mut() {
+            metadata.remove("resourceVersion");
+        }
+        if let Some(Value::String(corefile)) = object.pointer_mut("/data/Corefile")
+            && !knows_cache_disable(&self.image.kubernetes.coredns_version)
+        {
+            *corefile =
+                corefile.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("disable ")).collect();
+        }
+    }
+}
+
+/// Before 1.10, CoreDNS refuses to start on the `disable` lines of kubeadm's Corefile.
+fn knows_cache_disable(version: &str) -> bool {
+    let numbers: Vec<u32> =
+        version.trim_start_matches('v').split('.').map_while(|number| number.parse().ok()).collect();
+    numbers.as_slice() >= [1, 10].as_slice()
+}

@@ -1,0 +1,43 @@
+//! haproxy on every node, so that no node depends on one API server; keepalived on control planes, for people.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use super::{Plan, fill, template};
+use crate::{node::Role, ports};
+
+impl Plan {
+    pub fn haproxy_config(&self, control_planes: &BTreeSet<IpAddr>, etcd_members: &BTreeSet<IpAddr>) -> String {
+        let mut config = template!("haproxy.cfg").to_owned();
+        config += &fill(template!("haproxy-api.cfg"), &[("PORT", &ports::API_BALANCER)]);
+        config += &self.server_lines(control_planes, ports::API_SERVER);
+        if self.has(Role::ControlPlane) {
+            config += &fill(template!("haproxy-etcd.cfg"), &[("PORT", &ports::ETCD_BALANCER)]);
+            config += &self.server_lines(etcd_members, ports::ETCD_CLIENT);
+        }
+        config
+    }
+
+    fn server_lines(&self, servers: &BTreeSet<IpAddr>, port: u16) -> String {
+        // With nowhere else to go, a failed check could only cut connections that still work.
+        let check = if servers.len() > 1 { " check" } else { "" };
+        let line = |server: &IpAddr| {
+            let backup = if servers.contains(&self.address()) && *server != self.address() { " backup" } else { "" };
+            format!("    server {server} {server}:{port}{check}{backup}\n")
+        };
+        servers.iter().map(line).collect()
+    }
+
+    pub fn keepalived_config(&self, control_planes: &BTreeSet<IpAddr>) -> Option<String> {
+        let vip = self.config.cluster.vip.filter(|_| self.has(Role::ControlPlane))?;
+        let peers: Vec<_> =
+            control_planes.iter().filter(|peer| **peer != self.address()).map(ToString::to_string).collect();
+        let values: [(&str, &dyn std::fmt::Display); 5] = [
+            ("INTERFACE", &self.interface.name),
+            ("ROUTER_ID", &vip.octets()[3].max(1)),
+            ("ADDRESS", &self.address()),
+            ("PEERS", &peers.join("\n        ")),
+            ("VIP", &vip),
+        ];
+        Some(fill(template!("keepalived.conf"), &values))
+    }
+}

@@ -1,0 +1,109 @@
+//! What one node will do: its seed and its image, turned into each component's configuration.
+
+mod addons;
+mod address;
+mod balancer;
+mod containerd;
+mod kubeadm;
+mod kubelet;
+pub mod paths;
+mod pod_network;
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+pub use self::{
+    address::{Interface, NAT_ADDRESS, declared_interface, routed_interface},
+    containerd::containerd_config,
+    kubelet::resolv_conf,
+    pod_network::{PodRoute, VXLAN_DEVICE},
+};
+use crate::{
+    image::Image,
+    name::{Host, Name},
+    node::{self, Components, NodeConfig, Role},
+    pki::{Grant, Holder, Subject},
+    problem::Problem,
+    secret::Secret,
+    version::check_format,
+};
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub name: Name,
+    /// Holds the node's one address.
+    pub interface: Interface,
+    pub grant: Grant,
+    pub config: NodeConfig,
+    pub image: Image,
+    pub in_container: bool,
+}
+
+impl NodeConfig {
+    /// Who this seed says that the node is, once its parts are seen to fit together.
+    pub fn grant(&self) -> Result<Grant, Problem> {
+        check_format("the seed", self.format, node::FORMAT).map_err(|cause| {
+            Problem::new("image-too-old", cause, "Boot an image built by the kimg that wrote the seed")
+        })?;
+        let has_its_keys = |grant: &Grant| {
+            let (etcd, control_plane) = (grant.roles.has(Role::Etcd), grant.roles.has(Role::ControlPlane));
+            grant.holder != Holder::Operator
+                && self.etcd_ca.is_some() == (etcd || control_plane)
+                && self.control_plane.is_some() == control_plane
+        };
+        Grant::from_pem(&self.credential.certificate).filter(has_its_keys).ok_or_else(|| {
+            let remedy = "Use the seed as `kimg cluster init` wrote it";
+            Problem::new("seed-damaged", "the seed's `kimg:` key has an unreadable credential or lacks a key", remedy)
+        })
+    }
+}
+
+impl Plan {
+    pub fn address(&self) -> IpAddr {
+        self.interface.address.addr()
+    }
+
+    pub fn has(&self, role: Role) -> bool {
+        self.grant.roles.has(role)
+    }
+
+    pub fn components(&self) -> Components {
+        self.config.components.clone()
+    }
+
+    /// One certificate serves etcd's client, peer and gateway sides, and the API server as etcd's client.
+    pub fn etcd_subject(&self) -> Subject {
+        let mut hosts =
+            vec![Host::Dns(self.name.to_string()), Host::Ip(self.address()), Host::Ip([127, 0, 0, 1].into())];
+        hosts.extend(self.grant.holder.address().filter(|host| host.ip().is_none()).cloned());
+        Subject { common_name: self.name.to_string(), organization: None, is_client: true, hosts }
+    }
+
+    pub fn proxy_environment(&self) -> Vec<(&'static str, Secret)> {
+        let neighbours = [self.name.to_string(), IpNet::trunc(&self.interface.address).to_string()];
+        self.config.proxy.iter().flat_map(|proxy| proxy.environment(&self.config.cluster, &neighbours)).collect()
+    }
+}
+
+/// A file for systemd's `EnvironmentFile=`, which gives every value back as it is.
+pub fn environment_file(variables: &[(&str, Secret)]) -> Secret {
+    let line = |(name, value): &(&str, Secret)| {
+        format!("{name}=\"{}\"\n", value.expose().replace('\\', "\\\\").replace('"', "\\\""))
+    };
+    Secret::new(variables.iter().map(line).collect::<String>())
+}
+
+/// Fills the `@NAME@` gaps of a file from `images/templates`. The caller quotes what needs it.
+fn fill(template: &str, values: &[(&str, &dyn std::fmt::Display)]) -> String {
+    values
+        .iter()
+        .fold(template.to_owned(), |text, (name, value)| text.replace(&format!("@{name}@"), &value.to_string()))
+}
+
+macro_rules! template {
+    ($name:literal) => {
+        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../../images/templates/", $name))
+    };
+}
+use template;

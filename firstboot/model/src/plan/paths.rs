@@ -1,0 +1,15 @@
+//! Files on a node that more than one configuration names.
+
+pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
+pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/pki/encryption.json";
+pub const ETCD_CA: &str = "/etc/kubernetes/pki/etcd/ca.crt";
+pub const ETCD_CERTIFICATE: &str = "/etc/kubernetes/pki/etcd/member.crt";
+pub const ETCD_KEY: &str = "/etc/kubernetes/pki/etcd/member.key";
+/// Certificate and key in one file, for haproxy.
+pub const ETCD_BUNDLE: &str = "/etc/kubernetes/pki/etcd/member.pem";
+/// A link that kubelet moves when it renews its client certificate.
+pub const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+/// Certificate and key in one file.
+pub const KUBELET_SERVING: &str = "/var/lib/kubelet/pki/kubelet-serving.pem";
+pub const POD_RESOLV_CONF: &str = "/run/kimg/resolv.conf";
+pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";

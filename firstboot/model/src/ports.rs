@@ -1,0 +1,12 @@
+//! The ports that nodes use.
+
+pub const API_SERVER: u16 = 6443;
+pub const ETCD_CLIENT: u16 = 2379;
+/// The agent: status, founding and joining, under mutual TLS.
+pub const AGENT: u16 = 7440;
+/// On loopback: a way to whichever API server is healthy.
+pub const API_BALANCER: u16 = 7445;
+/// On a control plane's loopback: a way to whichever etcd member is healthy.
+pub const ETCD_BALANCER: u16 = 7446;
+/// UDP, for the built-in pod network.
+pub const VXLAN: u16 = 4789;
