@@ -76,6 +76,12 @@ pub fn wait_for_seed(progress: &Progress) -> Seed {
     })
 }
 
+/// Whether a seed has arrived that the next [`wait_for_seed`] would take in place of `current`.
+pub fn has_replacement(current: &Seed) -> bool {
+    let found = find(&Machine::this_one(), &|_| Ok(())).and_then(|files| files.map(parse).transpose());
+    found.ok().flatten().is_some_and(|(_, seed)| seed.digest != current.digest && outranks(current, &seed).is_none())
+}
+
 fn parse(files: SeedFiles) -> Result<(SeedFiles, Seed)> {
     let seed = Seed::parse(&files)
         .map_err(|problem| Problem { cause: format!("{}: {}", files.origin, problem.cause), ..problem })?;
@@ -86,6 +92,7 @@ fn parse(files: SeedFiles) -> Result<(SeedFiles, Seed)> {
 fn outranks(known: &Seed, found: &Seed) -> Option<&'static str> {
     match (&known.kimg, &found.kimg) {
         (Some(_), None) => Some("it has no `kimg:` key, and this node belongs to a cluster"),
+        (Some(known), Some(found)) if known.supersedes(found) => Some("the node has seen a later generation"),
         _ => None,
     }
 }

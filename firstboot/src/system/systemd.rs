@@ -33,3 +33,13 @@ pub fn is_active(unit: &str) -> bool {
 pub fn last_log_lines(unit: &str, count: usize) -> Result<String> {
     run(Command::new("journalctl").args(["--boot", "--output=cat", "--unit", unit]).arg(format!("--lines={count}")))
 }
+
+/// Starts a unit, or restarts it if its configuration has changed.
+pub fn ensure_running(unit: &str, changed: bool) -> Result<()> {
+    if changed { restart(unit) } else { start(unit) }
+}
+
+/// Whether systemd has had to start the unit again since it was last asked to.
+pub fn has_crashed(unit: &str) -> Result<bool> {
+    Ok(run(Command::new("systemctl").args(["show", "--value", "--property=NRestarts", unit]))?.trim() != "0")
+}

@@ -1,0 +1,127 @@
+//! Keeps haproxy and keepalived pointed at the control planes and etcd members that there are.
+
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc, thread, time::Duration};
+
+use anyhow::Result;
+use kimg_model::{name::Host, node::Peer, pki::Identity, plan::Plan, ports};
+use reqwest::blocking::Client;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::nodes::{Nodes, View};
+use crate::{
+    http,
+    progress::{Progress, as_problem},
+    system::{files, systemd},
+};
+
+/// Lets a node come back even if every peer in its seed has since been replaced.
+const LEARNED: &str = "/var/lib/kimg/peers.json";
+const REFRESH: Duration = Duration::from_secs(5);
+
+/// Peers that the cluster has told of, on top of the seed's.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct Learned {
+    control_planes: BTreeSet<Host>,
+    etcd_members: BTreeSet<Host>,
+}
+
+/// etcd as a control plane sees it: through the balancer.
+#[derive(Clone)]
+pub struct BalancedEtcd(Client);
+
+impl BalancedEtcd {
+    pub fn new(ca: &str, identity: &Identity) -> Result<Self> {
+        Ok(Self(http::mutual_tls(ca, &identity.bundle())?.timeout(Duration::from_secs(10)).build()?))
+    }
+
+    fn url(path: &str) -> String {
+        format!("https://127.0.0.1:{}{path}", ports::ETCD_BALANCER)
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.0.get(Self::url("/health?exclude=NOSPACE")).send().is_ok_and(|response| response.status().is_success())
+    }
+
+    fn members(&self) -> Option<BTreeSet<Host>> {
+        let list: Value =
+            self.0.post(Self::url("/v3/cluster/member/list")).json(&json!({})).send().ok()?.json().ok()?;
+        let host = |member: &Value| reqwest::Url::parse(member["peerURLs"][0].as_str()?).ok()?.host_str()?.parse().ok();
+        Some(list["members"].as_array()?.iter().filter(|member| member["isLearner"] != true).filter_map(host).collect())
+    }
+}
+
+/// Returns once the balancer runs.
+pub fn start(plan: &Arc<Plan>, nodes: &Arc<Nodes>, etcd: Option<BalancedEtcd>, progress: &Progress) {
+    // Losing this file costs only what the cluster will tell again.
+    let mut learned: Learned = files::read_json(LEARNED).ok().flatten().unwrap_or_default();
+    let mut running = Running::default();
+    progress.retry("balancer", || running.update(plan, &learned));
+    let (plan, nodes, progress) = (plan.clone(), nodes.clone(), progress.clone());
+    thread::spawn(move || {
+        let mut view = nodes.view();
+        loop {
+            view = nodes.next_view(&view, REFRESH);
+            learned.update(&view, etcd.as_ref());
+            let outcome = running.update(&plan, &learned).and_then(|()| learned.save());
+            progress.report("balancer", outcome.err().map(|error| as_problem("balancer", &error)));
+        }
+    });
+}
+
+impl Learned {
+    fn update(&mut self, view: &View, etcd: Option<&BalancedEtcd>) {
+        if !view.nodes.is_empty() {
+            self.control_planes =
+                view.nodes.values().filter(|node| node.is_control_plane).map(|node| Host::Ip(node.address)).collect();
+        }
+        if let Some(members) = etcd.and_then(BalancedEtcd::members) {
+            self.etcd_members = members;
+        }
+    }
+
+    fn save(&self) -> Result<()> {
+        files::write(LEARNED, serde_json::to_vec(self)?, files::PUBLIC).map(drop)
+    }
+}
+
+/// The configuration that each program was last seen to take.
+#[derive(Default)]
+struct Running {
+    haproxy: String,
+    keepalived: String,
+}
+
+impl Running {
+    fn update(&mut self, plan: &Plan, learned: &Learned) -> Result<()> {
+        let addresses = |declared: &[Peer], learned: &BTreeSet<Host>| -> BTreeSet<IpAddr> {
+            declared.iter().map(|peer| &peer.address).chain(learned).flat_map(http::resolve).collect()
+        };
+        let control_planes = addresses(&plan.config.cluster.control_planes, &learned.control_planes);
+        let etcd_members = addresses(&plan.config.cluster.etcd_members, &learned.etcd_members);
+        load(
+            "kimg-balancer.service",
+            "/run/kimg/haproxy.cfg",
+            plan.haproxy_config(&control_planes, &etcd_members),
+            &mut self.haproxy,
+        )?;
+        match plan.keepalived_config(&control_planes) {
+            Some(config) => load("kimg-vip.service", "/run/kimg/keepalived.conf", config, &mut self.keepalived),
+            None => Ok(()),
+        }
+    }
+}
+
+fn load(unit: &str, path: &str, config: String, running: &mut String) -> Result<()> {
+    if config != *running {
+        // The file outlives a restart of the agent, which then has no reason to cut connections with a reload.
+        if files::write(path, &config, files::PUBLIC)? || !running.is_empty() {
+            systemd::reload_or_start(unit)?;
+        } else {
+            systemd::start(unit)?;
+        }
+        *running = config;
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! Watches the things that a node waits for, so that a wait always has a reason beside it.
+
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Result;
+use kimg_model::{plan::Plan, problem::Problem, status::Stage};
+use reqwest::blocking::Client;
+
+use super::nodes::{Nodes, Readiness};
+use crate::{
+    containerd::{Containerd, Crash},
+    kubernetes::{
+        api::Api,
+        kubelet,
+        objects::{Object, Pod},
+    },
+    progress::{Progress, as_problem},
+    system::systemd,
+};
+
+const INTERVAL: Duration = Duration::from_secs(3);
+const QUOTED_LINES: usize = 3;
+const QUOTED_CHARACTERS: usize = 400;
+
+pub struct Health {
+    pub plan: Arc<Plan>,
+    pub containerd: Containerd,
+    pub kubelet_started: SystemTime,
+    /// A control plane's own API server.
+    pub api_server: Option<Api>,
+    pub nodes: Arc<Nodes>,
+    pub progress: Progress,
+}
+
+impl Health {
+    pub fn start(self) {
+        let (plan, progress) = (self.plan.clone(), self.progress.clone());
+        thread::spawn(move || watch_pods(&plan, &progress));
+        thread::spawn(move || {
+            let plain = self.progress.retry("health", || Ok(crate::http::builder().timeout(INTERVAL * 3).build()?));
+            loop {
+                thread::sleep(INTERVAL);
+                self.check("containers", self.check_containers());
+                self.check("kubelet health", self.check_kubelet(&plain));
+                // Until then, the boot itself says what it waits for.
+                if self.progress.status().stage == Stage::Ready {
+                    self.check("readiness", self.check_readiness());
+                }
+            }
+        });
+    }
+
+    fn check(&self, part: &'static str, outcome: Result<()>) {
+        self.progress.report(part, outcome.err().map(|error| as_problem(part, &error)));
+    }
+
+    fn check_containers(&self) -> Result<()> {
+        let restored = self.containerd.register(&self.plan.image.containers)?;
+        if restored > 0 {
+            self.progress.note(&format!("registered {restored} baked images again, which someone had removed"));
+        }
+        if let Some(Crash { container, exit_code, last_words }) =
+            self.containerd.crashed_system_container(self.kubelet_started)?
+        {
+            let cause = format!("{container} exited with status {exit_code}: {}", quote(&last_words));
+            Err(Problem::new("container-crashing", cause, "Check its settings; its logs are under /var/log/pods"))?;
+        }
+        Ok(())
+    }
+
+    fn check_kubelet(&self, plain: &Client) -> Result<()> {
+        kubelet::write_resolv_conf(&self.plan)?;
+        if plain.get("http://127.0.0.1:10248/healthz").send().is_err() && systemd::has_crashed(kubelet::UNIT)? {
+            let log = systemd::last_log_lines(kubelet::UNIT, 40)?;
+            let last_error =
+                log.lines().rfind(|line| line.starts_with(['E', 'F']) && line.contains("] ")).unwrap_or(&log);
+            let cause = format!("kubelet keeps exiting: {}", quote(last_error));
+            Err(Problem::new("kubelet-crashing", cause, "Check its settings; `journalctl -u kubelet` has its log"))?;
+        }
+        Ok(())
+    }
+
+    fn check_readiness(&self) -> Result<()> {
+        if let Some(why) = self.api_server.as_ref().and_then(Api::unreadiness) {
+            let cause = format!("this node's API server is not ready: {why}");
+            Err(Problem::new(
+                "api-server-unready",
+                cause,
+                "Look at etcd first; the server's logs are under /var/log/pods",
+            ))?;
+        }
+        if let Some(Readiness::Not(why)) = &self.nodes.view().own {
+            Err(Problem::new(
+                "node-not-ready",
+                format!("the node is no longer Ready: {why}"),
+                "See `journalctl -u kubelet`",
+            ))?;
+        }
+        Ok(())
+    }
+}
+
+/// Failures to reach the API are left to the watch on nodes, which reports them.
+fn watch_pods(plan: &Plan, progress: &Progress) {
+    let selector = format!("spec.nodeName%3D{}", plan.name);
+    let missing = |pod: &Pod| {
+        let cause = format!("the pod {} cannot pull {}", pod.key(), pod.missing_image()?);
+        let remedy = "Add the image to `[containers]` in the recipe and use `imagePullPolicy: IfNotPresent`, or make its registry reachable";
+        Some(Problem::new("image-not-baked", cause, remedy))
+    };
+    loop {
+        if let Ok(api) = kubelet::api(plan) {
+            api.watch("/api/v1/pods", &selector, |pods| progress.report("pods", pods.values().find_map(missing))).ok();
+        }
+        thread::sleep(INTERVAL);
+    }
+}
+
+/// The end of a log on one line, without klog's timestamps, so that one fault reads the same each time.
+fn quote(log: &str) -> String {
+    let lines: Vec<_> = log
+        .lines()
+        .map(|line| line.split_once("] ").map_or(line, |(_, text)| text).trim())
+        .filter(|line| !line.is_empty())
+        .collect();
+    let last = &lines[lines.len().saturating_sub(QUOTED_LINES)..];
+    last.iter().map(|line| line.chars().take(QUOTED_CHARACTERS).collect::<String>()).collect::<Vec<_>>().join(" | ")
+}

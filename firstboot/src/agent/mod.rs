@@ -1,0 +1,10 @@
+//! The node's resident part: it answers on the agent's port, follows the other nodes, and watches its own.
+
+pub mod admission;
+pub mod balancer;
+pub mod client;
+pub mod health;
+pub mod nodes;
+mod pod_network;
+pub mod routes;
+pub mod server;

@@ -1,0 +1,75 @@
+//! Keeps the built-in pod network in step with the nodes that there are.
+
+use std::{collections::BTreeSet, path::Path, process::Command, sync::Arc, thread, time::Duration};
+
+use anyhow::Result;
+use fs_err as fs;
+use ipnet::Ipv4Net;
+use kimg_model::{
+    image::PodNetwork,
+    plan::{Plan, PodRoute, VXLAN_DEVICE},
+};
+
+use super::nodes::{Nodes, View};
+use crate::{
+    progress::{Progress, as_problem},
+    system::{command, files},
+};
+
+/// Routes vanish when a link goes down, so they are set again now and then even with no news.
+const REFRESH: Duration = Duration::from_secs(30);
+const RETRY: Duration = Duration::from_secs(2);
+const CNI_CONFIG: &str = "/etc/cni/net.d/10-kimg.conflist";
+
+pub fn start(plan: Arc<Plan>, nodes: Arc<Nodes>, progress: Progress) {
+    thread::spawn(move || {
+        let mut view = nodes.view();
+        loop {
+            let problem = apply(&plan, &view).err().map(|error| as_problem("pod network", &error));
+            let pause = if problem.is_some() { RETRY } else { REFRESH };
+            progress.report("pod network", problem);
+            view = nodes.next_view(&view, pause);
+        }
+    });
+}
+
+fn apply(plan: &Plan, view: &View) -> Result<()> {
+    batch("ip", &plan.service_route_command())?;
+    let own = view.nodes.get(plan.name.as_str()).and_then(|entry| entry.pod_subnet);
+    let Some(own) = own.filter(|_| plan.image.kubernetes.network == PodNetwork::Builtin) else { return Ok(()) };
+    make_tunnel(plan, own)?;
+
+    let routes =
+        view.nodes.values().filter_map(|entry| Some(PodRoute { subnet: entry.pod_subnet?, node: entry.address }));
+    let routes: Vec<_> = routes.filter(|route| route.subnet != own).collect();
+    let wanted: BTreeSet<_> = routes.iter().map(|route| route.subnet).collect();
+    let present = command::run(Command::new("ip").args(["-4", "route", "show", "dev", VXLAN_DEVICE]))?;
+    let present: BTreeSet<Ipv4Net> = present.lines().filter_map(|line| line.split(' ').next()?.parse().ok()).collect();
+    let removals = present.difference(&wanted).map(|gone| format!("route delete {gone} dev {VXLAN_DEVICE}\n"));
+    batch("bridge", &routes.iter().map(PodRoute::forwarding_command).collect::<String>())?;
+    batch("ip", &removals.chain(routes.iter().map(PodRoute::route_commands)).collect::<String>())?;
+
+    // Last, because this is what makes the node Ready.
+    let mtu = fs::read_to_string(format!("/sys/class/net/{}/mtu", plan.interface.name))?.trim().parse()?;
+    files::write(CNI_CONFIG, plan.cni_config(own, mtu), files::PUBLIC).map(drop)
+}
+
+fn make_tunnel(plan: &Plan, own: Ipv4Net) -> Result<()> {
+    const MADE_WITH: &str = "/run/kimg/tunnel.done";
+    let commands = plan.tunnel_commands(own);
+    let exists = Path::new("/sys/class/net").join(VXLAN_DEVICE).exists();
+    if exists && files::if_present(fs::read_to_string(MADE_WITH))?.as_ref() == Some(&commands) {
+        return Ok(());
+    }
+    let removal = if exists { format!("link delete {VXLAN_DEVICE}\n") } else { String::new() };
+    batch("ip", &(removal + &commands))?;
+    command::run_with_input(Command::new("nft").args(["--file", "-"]), plan.masquerade_rules())?;
+    files::write(MADE_WITH, commands, files::PUBLIC).map(drop)
+}
+
+fn batch(program: &str, commands: &str) -> Result<()> {
+    if !commands.is_empty() {
+        command::run_with_input(Command::new(program).args(["-batch", "-"]), commands)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! A control plane's way in. All of them do the same; none is first.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use kimg_model::{
+    join::{self, Request},
+    pki::{ControlPlaneKeys, Subject},
+    status::Stage,
+};
+use time::OffsetDateTime;
+
+use super::Boot;
+use crate::{
+    agent::{admission::Admission, balancer::BalancedEtcd},
+    kubernetes::{api::Api, cluster_objects, control_plane, kubelet},
+};
+
+/// How long a new control plane listens for a running cluster. At founding there is none.
+const LISTEN_FOR_CLUSTER: Duration = Duration::from_secs(3);
+
+impl Boot {
+    /// `start_kubelet` is given this node's own API server, to watch.
+    pub(super) fn start_control_plane(
+        &self,
+        keys: &ControlPlaneKeys,
+        etcd: &BalancedEtcd,
+        start_kubelet: impl FnOnce(Api),
+    ) {
+        let Self { plan, routes, progress } = self;
+        progress.enter(Stage::Etcd);
+        progress.retry("control plane", || control_plane::write_files(plan, keys));
+        // An API server that finds no etcd exits, and kubelet then waits longer and longer to start it again.
+        progress.until("etcd client", || {
+            if routes.etcd.get().is_none() {
+                let members: Vec<_> = plan.config.cluster.etcd_members.iter().map(|peer| peer.name.as_str()).collect();
+                progress.waiting_for(&format!("etcd to have quorum on {}", members.join(", ")));
+            }
+            Ok(etcd.is_healthy().then_some(()))
+        });
+
+        progress.enter(Stage::ControlPlane);
+        let mut admission = progress.retry("keys", || self.admission(keys));
+        let (key, request) = progress.retry("keys", || self.join_request());
+        if kubelet::certificates_expire(plan).is_none() && plan.config.cluster.control_planes.len() > 1 {
+            progress.retry("join", || self.check_place(&admission, &request));
+        }
+        progress.retry("keys", || {
+            kubelet::install_certificates(
+                &key,
+                &join::certify(&keys.kubernetes_ca, &request, OffsetDateTime::now_utc())?,
+            )
+        });
+        let (any_server, own_server) = (admission.api.clone(), admission.api.local());
+        start_kubelet(own_server.clone());
+
+        progress.until("api server", || {
+            let why_not =
+                own_server.unreadiness().inspect(|why| progress.waiting_for(&format!("the API server: {why}")));
+            Ok(why_not.is_none().then_some(()))
+        });
+        progress.waiting_for("the cluster's first objects");
+        // The balancer may need a moment more to notice this server.
+        admission.api = own_server;
+        progress.until("join", || admission.write_own_node(&plan.grant, &request));
+        progress.retry("add-ons", || cluster_objects::ensure(plan, &admission.api, progress));
+        routes.admission.get_or_init(|| Admission { api: any_server, ..admission });
+    }
+
+    fn admission(&self, keys: &ControlPlaneKeys) -> Result<Admission> {
+        let (ca, config) = (keys.kubernetes_ca.clone(), &self.plan.config);
+        // Kept in memory only. It must work before the cluster has any RBAC.
+        let identity = ca.issue(&Subject::client("kimg-firstboot", "system:masters"), OffsetDateTime::now_utc())?;
+        let api = Api::new(&config.kubernetes_ca, &identity.bundle())?;
+        Ok(Admission { api, ca, cluster: config.cluster.clone(), kubernetes: self.plan.image.kubernetes.version })
+    }
+
+    fn check_place(&self, admission: &Admission, request: &Request) -> Result<()> {
+        match admission.api.version(LISTEN_FOR_CLUSTER) {
+            Ok(running) => admission.check_own_place(&self.plan.grant, request, running),
+            Err(_) => Ok(()),
+        }
+    }
+}

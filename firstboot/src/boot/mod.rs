@@ -1,0 +1,223 @@
+//! A boot, from seed to Ready. Each step looks at real state, so the whole may be killed and run again.
+
+mod control_plane;
+mod identity;
+mod worker;
+
+use std::{
+    path::Path,
+    sync::{Arc, OnceLock},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use fs_err as fs;
+use kimg_model::{
+    image::{self, Image},
+    node::{NodeConfig, Peer, Role},
+    pki::{Holder, Identity},
+    plan::{Plan, paths},
+    seed::Seed,
+    status::{NodeStatus, Stage},
+};
+use time::OffsetDateTime;
+
+use crate::{
+    agent::{
+        balancer::{self, BalancedEtcd},
+        client::Peers,
+        health::Health,
+        nodes::Readiness,
+        routes::Routes,
+        server,
+    },
+    containerd::{self, Containerd},
+    etcd, host,
+    kubernetes::{api::Api, kubelet},
+    progress::Progress,
+    source,
+    system::files,
+};
+
+pub const STATUS_FILE: &str = "/run/kimg/status.json";
+
+/// Returns only if this is no machine to run on.
+pub fn run() -> Result<()> {
+    let image: Image = files::read_json(image::DESCRIPTION_PATH)?.with_context(|| {
+        format!("this machine did not boot a kimg image: there is no {}. Nothing was changed", image::DESCRIPTION_PATH)
+    })?;
+    fs::create_dir_all("/run/kimg")?;
+    let only_instance = fs::File::create("/run/kimg/lock")?;
+    if only_instance.file().try_lock().is_err() {
+        bail!("kimg-firstboot is running already; see `kimg-firstboot status`");
+    }
+    let status =
+        NodeStatus { image: image.label(), kubernetes: Some(image.kubernetes.version), ..NodeStatus::default() };
+    let progress = Progress::new(status, STATUS_FILE);
+
+    progress.enter(Stage::Seed);
+    let seed = Arc::new(source::wait_for_seed(&progress));
+    restart_on_new_seed(seed.clone(), progress.clone());
+    match seed.kimg.clone() {
+        Some(config) => join_cluster(&seed, config, image, &progress),
+        None => serve_user_data(&seed, &image, &progress),
+    }
+    progress.enter(Stage::Ready);
+    loop {
+        thread::park();
+    }
+}
+
+/// Many problems are mended with a new seed, and that should need no reboot.
+fn restart_on_new_seed(seed: Arc<Seed>, progress: Progress) {
+    thread::spawn(move || {
+        loop {
+            thread::sleep(Duration::from_secs(3));
+            if !progress.status().problems.is_empty() && source::has_replacement(&seed) {
+                progress.note("a new seed has arrived; starting again");
+                std::process::exit(0);
+            }
+        }
+    });
+}
+
+fn in_container() -> bool {
+    Path::new("/run/systemd/container").exists()
+}
+
+/// A seed without a `kimg:` key brings its own plans, as Cluster API's do.
+fn serve_user_data(seed: &Seed, image: &Image, progress: &Progress) {
+    progress.enter(Stage::Host);
+    progress.retry("host", || host::set_up(seed, None, progress));
+    progress.note("the seed has no `kimg:` key, so kimg joins no cluster");
+    start_containerd(image, &[], progress);
+    progress.retry("user commands", || host::run_user_commands(seed, progress));
+}
+
+fn start_containerd(image: &Image, proxy: &[(&str, kimg_model::secret::Secret)], progress: &Progress) -> Containerd {
+    progress.enter(Stage::Images);
+    let containerd = progress.retry("containerd", || containerd::start(image, in_container(), proxy));
+    let registered = progress.retry("images", || containerd.register(&image.containers));
+    progress.note(&format!("registered {registered} of {} baked images", image.containers.len()));
+    containerd
+}
+
+/// What the steps of joining a cluster share.
+struct Boot {
+    plan: Arc<Plan>,
+    routes: Arc<Routes>,
+    progress: Progress,
+}
+
+fn join_cluster(seed: &Arc<Seed>, config: NodeConfig, image: Image, progress: &Progress) {
+    let grant = progress.retry("seed", || identity::grant(&config));
+    let declared_name = if let Holder::Node { name, .. } = &grant.holder { Some(name.clone()) } else { None };
+    progress.update(|status| (status.name, status.roles) = (declared_name.clone(), grant.roles.clone()));
+    let routes = Arc::new(Routes {
+        progress: progress.clone(),
+        nodes: Arc::default(),
+        etcd: OnceLock::new(),
+        admission: OnceLock::new(),
+    });
+    progress.retry("agent", || server::start(&config, routes.clone()));
+
+    progress.enter(Stage::Host);
+    progress.retry("host", || host::set_up(seed, declared_name.as_ref(), progress));
+    let (name, interface) = identity::find(&config, &grant, seed.hostname.as_ref(), progress);
+    let plan = Arc::new(Plan { name, interface, grant, config, image, in_container: in_container() });
+    progress.update(|status| (status.name, status.address) = (Some(plan.name.clone()), Some(plan.address())));
+
+    let boot = Boot { plan: plan.clone(), routes, progress: progress.clone() };
+    let etcd_identity = progress.retry("keys", || boot.write_certificates());
+    if plan.has(Role::Etcd) {
+        progress.retry("etcd", || boot.start_etcd());
+    }
+    let containerd =
+        plan.grant.roles.runs_kubelet().then(|| start_containerd(&plan.image, &plan.proxy_environment(), progress));
+    let (seed, reporter) = (seed.clone(), progress.clone());
+    // Beside the boot, because commands may prepare the node for it or wait for its end.
+    thread::spawn(move || reporter.retry("user commands", || host::run_user_commands(&seed, &reporter)));
+    if let Some(containerd) = containerd {
+        boot.start_kubernetes(containerd, etcd_identity);
+    }
+    if let Some(member) = boot.routes.etcd.get() {
+        if !plan.grant.roles.runs_kubelet() {
+            progress.enter(Stage::Etcd);
+        }
+        progress.until("etcd member", || Ok(member.is_serving().then_some(())));
+    }
+}
+
+impl Boot {
+    /// Returns the node's etcd certificate, if its roles need one. It is new for each run.
+    fn write_certificates(&self) -> Result<Option<Identity>> {
+        files::write(paths::CA, &self.plan.config.kubernetes_ca, files::PUBLIC)?;
+        let Some(ca) = &self.plan.config.etcd_ca else { return Ok(None) };
+        // etcd reads certificate and key at each handshake, so the key stays the same for as long as it may be running.
+        let key = match files::if_present(fs::read_to_string(paths::ETCD_KEY))? {
+            Some(key) => kimg_model::secret::Secret::new(key),
+            None => kimg_model::pki::new_key()?,
+        };
+        let certificate =
+            ca.certify(&kimg_model::pki::public_key(&key)?, &self.plan.etcd_subject(), OffsetDateTime::now_utc())?;
+        let identity = Identity { certificate, key };
+        files::write(paths::ETCD_CA, &ca.certificate, files::PUBLIC)?;
+        files::write(paths::ETCD_KEY, identity.key.expose(), files::PRIVATE)?;
+        files::write(paths::ETCD_CERTIFICATE, &identity.certificate, files::PUBLIC)?;
+        files::write(paths::ETCD_BUNDLE, identity.bundle().expose(), files::PRIVATE)?;
+        Ok(Some(identity))
+    }
+
+    fn start_etcd(&self) -> Result<()> {
+        let (plan, cluster) = (&self.plan, &self.plan.config.cluster);
+        let address = plan.grant.holder.address().context("an etcd member must be declared")?.clone();
+        let settings = etcd::Settings {
+            me: Peer { name: plan.name.clone(), address },
+            address: plan.address(),
+            founders: cluster.etcd_founders.clone(),
+            members: cluster.etcd_members.clone(),
+            found: cluster.found,
+            extra_args: plan.components().etcd.0,
+        };
+        let peers = Peers::new(plan)?;
+        identity::remember(plan)?;
+        self.routes.etcd.get_or_init(|| {
+            etcd::Member::start(settings, move |peer| peers.founding_record(peer), self.progress.clone())
+        });
+        Ok(())
+    }
+
+    fn start_kubernetes(&self, containerd: Containerd, etcd_identity: Option<Identity>) {
+        let Self { plan, routes, progress } = self;
+        let start_kubelet = |api_server: Option<Api>| {
+            progress.retry("membership", || identity::remember(plan));
+            let kubelet_started = progress.retry("kubelet", || kubelet::start(plan));
+            let (plan, nodes, progress) = (plan.clone(), routes.nodes.clone(), progress.clone());
+            Health { plan, containerd, kubelet_started, api_server, nodes, progress }.start();
+        };
+        if let (Some(keys), Some(etcd_ca), Some(identity)) =
+            (&plan.config.control_plane, &plan.config.etcd_ca, etcd_identity)
+        {
+            let etcd = progress.retry("keys", || BalancedEtcd::new(&etcd_ca.certificate, &identity));
+            balancer::start(plan, &routes.nodes, Some(etcd.clone()), progress);
+            self.start_control_plane(keys, &etcd, |api_server| start_kubelet(Some(api_server)));
+        } else {
+            balancer::start(plan, &routes.nodes, None, progress);
+            self.join_as_worker();
+            start_kubelet(None);
+        }
+
+        progress.enter(Stage::Kubelet);
+        let boot_id = progress.retry("boot id", || Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?));
+        routes.nodes.follow(plan, boot_id.trim().to_owned(), progress);
+        progress.until("readiness", || {
+            match &routes.nodes.view().own {
+                Some(Readiness::Ready) => return Ok(Some(())),
+                Some(Readiness::Not(why)) => progress.waiting_for(&format!("the node to be Ready: {why}")),
+                None => progress.waiting_for("an API server to answer"),
+            }
+            Ok(None)
+        });
+    }
+}

@@ -1,0 +1,102 @@
+//! Asks containerd itself which of the cluster's own containers have died, which works while the API is down.
+
+use std::{
+    collections::BTreeMap,
+    io::{Read, Seek, SeekFrom},
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use anyhow::Result;
+use prost::Message;
+
+use super::Containerd;
+
+const RUNTIME: &str = "runtime.v1.RuntimeService";
+const EXITED: i32 = 2;
+const LOG_TAIL_BYTES: u64 = 4096;
+
+pub struct Crash {
+    pub container: String,
+    pub exit_code: i32,
+    /// Why it could not start, or else the end of its log.
+    pub last_words: String,
+}
+
+impl Containerd {
+    /// A container of `kube-system`, made after `since`, whose latest run has failed.
+    pub fn crashed_system_container(&self, since: SystemTime) -> Result<Option<Crash>> {
+        let since = i64::try_from(since.duration_since(UNIX_EPOCH)?.as_nanos())?;
+        let mut list: ContainerList = self.call(&format!("{RUNTIME}/ListContainers"), &())?;
+        list.containers
+            .retain(|container| container.created_at > since && container.label("pod.namespace") == "kube-system");
+        list.containers.sort_by_key(|container| container.created_at);
+        // In the order of names, which puts kube-apiserver before those that die for want of it.
+        let latest: BTreeMap<_, _> =
+            list.containers.iter().map(|run| ((run.label("container.name"), run.label("pod.name")), run)).collect();
+        for ((name, _), run) in latest.into_iter().filter(|(_, run)| run.state == EXITED) {
+            let reply: Option<StatusReply> = self.try_call(&format!("{RUNTIME}/ContainerStatus"), &run.id)?;
+            if let Some(status) = reply.and_then(|reply| reply.status).filter(|status| status.exit_code != 0) {
+                let last_words = if status.message.is_empty() {
+                    log_tail(&status.log_path).unwrap_or_default()
+                } else {
+                    status.message
+                };
+                return Ok(Some(Crash { container: name.to_owned(), exit_code: status.exit_code, last_words }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn log_tail(path: &str) -> Result<String> {
+    let mut log = fs_err::File::open(path)?;
+    log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(LOG_TAIL_BYTES)))?;
+    let mut tail = Vec::new();
+    log.read_to_end(&mut tail)?;
+    // Each line is `TIME STREAM FLAG TEXT`.
+    Ok(String::from_utf8_lossy(&tail)
+        .lines()
+        .filter_map(|line| line.splitn(4, ' ').nth(3))
+        .collect::<Vec<_>>()
+        .join("\n"))
+}
+
+#[derive(Message)]
+struct ContainerList {
+    #[prost(message, repeated, tag = "1")]
+    containers: Vec<Container>,
+}
+
+#[derive(Message)]
+struct Container {
+    #[prost(string, tag = "1")]
+    id: String,
+    #[prost(int32, tag = "6")]
+    state: i32,
+    #[prost(int64, tag = "7")]
+    created_at: i64,
+    #[prost(btree_map = "string, string", tag = "8")]
+    labels: BTreeMap<String, String>,
+}
+
+impl Container {
+    fn label(&self, name: &str) -> &str {
+        self.labels.get(&format!("io.kubernetes.{name}")).map_or("", String::as_str)
+    }
+}
+
+#[derive(Message)]
+struct StatusReply {
+    #[prost(message, optional, tag = "1")]
+    status: Option<Status>,
+}
+
+#[derive(Message)]
+struct Status {
+    #[prost(int32, tag = "7")]
+    exit_code: i32,
+    #[prost(string, tag = "11")]
+    message: String,
+    #[prost(string, tag = "15")]
+    log_path: String,
+}

@@ -1,0 +1,27 @@
+//! HTTP clients for the cluster's own services.
+
+use std::{net::IpAddr, net::ToSocketAddrs};
+
+use anyhow::Result;
+use kimg_model::{name::Host, secret::Secret};
+use reqwest::{
+    Certificate, Identity,
+    blocking::{Client, ClientBuilder},
+};
+
+/// Trusts no authority and uses no proxy.
+pub fn builder() -> ClientBuilder {
+    Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none())
+}
+
+/// `identity` holds a certificate and its key.
+pub fn mutual_tls(ca: &str, identity: &Secret) -> Result<ClientBuilder> {
+    let ca = Certificate::from_pem(ca.as_bytes())?;
+    Ok(builder().tls_certs_only([ca]).identity(Identity::from_pem(identity.expose().as_bytes())?).http1_only())
+}
+
+/// A host's IPv4 addresses: none if its name does not resolve.
+pub fn resolve(host: &Host) -> Vec<IpAddr> {
+    let found = host.with_port(0).to_socket_addrs().into_iter().flatten();
+    found.map(|socket| socket.ip()).filter(IpAddr::is_ipv4).collect()
+}

@@ -1,0 +1,150 @@
+//! The few calls that kimg makes to the Kubernetes API.
+
+use std::{
+    collections::BTreeMap,
+    io::{BufRead, BufReader},
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use kimg_model::{ports, secret::Secret, version::KubeVersion};
+use reqwest::{
+    Method, StatusCode,
+    blocking::{Client, RequestBuilder, Response},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::objects::Object;
+
+const WATCH_SECONDS: u64 = 600;
+
+#[derive(Clone)]
+pub struct Api {
+    client: Client,
+    port: u16,
+}
+
+/// How a write ended, if the server could consider it at all.
+#[derive(PartialEq)]
+pub enum Written {
+    Yes,
+    Conflict,
+}
+
+impl Api {
+    /// Reaches whichever API server is healthy.
+    pub fn new(ca: &str, identity: &Secret) -> Result<Self> {
+        let client = crate::http::mutual_tls(ca, identity)?.timeout(Duration::from_secs(60)).build()?;
+        Ok(Self { client, port: ports::API_BALANCER })
+    }
+
+    /// Reaches this node's own API server.
+    pub fn local(&self) -> Self {
+        Self { port: ports::API_SERVER, ..self.clone() }
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, format!("https://127.0.0.1:{}{path}", self.port))
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+        let response = self.request(Method::GET, path).send()?;
+        if response.status() == StatusCode::NOT_FOUND {
+            return Ok(None);
+        }
+        Ok(Some(accepted(response)?.json()?))
+    }
+
+    pub fn create(&self, collection: &str, object: &Value) -> Result<Written> {
+        write(self.request(Method::POST, collection).json(object))
+    }
+
+    pub fn patch(&self, path: &str, patch: &Value) -> Result<Written> {
+        write(self.request(Method::PATCH, path).header("content-type", "application/merge-patch+json").json(patch))
+    }
+
+    /// A server-side apply that does not force: where someone has changed a field, theirs stays.
+    pub fn apply(&self, path: &str, object: &Value) -> Result<Written> {
+        let request = self.request(Method::PATCH, &format!("{path}?fieldManager=kimg"));
+        write(request.header("content-type", "application/apply-patch+yaml").json(object))
+    }
+
+    /// `timeout` is short where no answer is a likely answer.
+    pub fn version(&self, timeout: Duration) -> Result<KubeVersion> {
+        let version: Value = accepted(self.request(Method::GET, "/version").timeout(timeout).send()?)?.json()?;
+        let release = version["gitVersion"].as_str().and_then(|text| text.split(['-', '+']).next()).unwrap_or_default();
+        release.parse().map_err(anyhow::Error::msg)
+    }
+
+    /// Why the server is not ready, if it is not.
+    pub fn unreadiness(&self) -> Option<String> {
+        let Ok(response) = self.request(Method::GET, "/readyz").send() else {
+            return Some("it does not answer yet".to_owned());
+        };
+        let status = response.status();
+        let body = response.text().unwrap_or_default();
+        let failing: Vec<_> = body.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next()).collect();
+        (!status.is_success()).then(|| match failing.as_slice() {
+            [] => format!("/readyz answers {status}"),
+            _ => format!("/readyz fails on {}", failing.join(", ")),
+        })
+    }
+
+    /// Calls `changed` with the whole collection, at first and after each event, until the server ends the watch.
+    pub fn watch<T: Object>(
+        &self,
+        collection: &str,
+        selector: &str,
+        mut changed: impl FnMut(&BTreeMap<String, T>),
+    ) -> Result<()> {
+        let path = format!("{collection}?fieldSelector={selector}");
+        let list: List<T> =
+            accepted(self.request(Method::GET, &format!("{path}&resourceVersion=0")).send()?)?.json()?;
+        let mut objects = list.items.into_iter().map(|object| (object.key(), object)).collect();
+        changed(&objects);
+        let from = list.metadata["resourceVersion"].as_str().unwrap_or_default();
+        let request =
+            self.request(Method::GET, &format!("{path}&watch=1&resourceVersion={from}&timeoutSeconds={WATCH_SECONDS}"));
+        let events = BufReader::new(accepted(request.timeout(Duration::from_secs(WATCH_SECONDS + 30)).send()?)?);
+        // A broken stream is no failure: the next list says whether the API is really gone.
+        for event in events.lines().map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
+            match event {
+                Event::<T>::Added(object) | Event::Modified(object) => objects.insert(object.key(), object),
+                Event::Deleted(object) => objects.remove(&object.key()),
+            };
+            changed(&objects);
+        }
+        Ok(())
+    }
+}
+
+#[derive(Deserialize)]
+struct List<T> {
+    metadata: Value,
+    items: Vec<T>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", content = "object", rename_all = "UPPERCASE")]
+enum Event<T> {
+    Added(T),
+    Modified(T),
+    Deleted(T),
+}
+
+fn write(request: RequestBuilder) -> Result<Written> {
+    match request.send()? {
+        response if response.status() == StatusCode::CONFLICT => Ok(Written::Conflict),
+        response => accepted(response).map(|_| Written::Yes),
+    }
+}
+
+fn accepted(response: Response) -> Result<Response> {
+    let (status, path) = (response.status(), response.url().path().to_owned());
+    if !status.is_success() {
+        let details: Value = response.json().unwrap_or_default();
+        bail!("the API answered {status} for {path}: {}", details["message"].as_str().unwrap_or_default());
+    }
+    Ok(response)
+}

@@ -1,0 +1,49 @@
+//! What kubeadm puts into a new cluster: its own configuration, RBAC and the add-ons. Any control plane may do it.
+
+use anyhow::{Context, Result};
+use kimg_model::{plan::Plan, version::KubeVersion};
+use serde_json::{Value, json};
+
+use super::{
+    api::{Api, Written},
+    kubeadm,
+    objects::ConfigMap,
+};
+use crate::progress::Progress;
+
+/// Written last, with the version that the objects are for.
+const MARKER: &str = "/api/v1/namespaces/kube-system/configmaps/kimg";
+const VERSION_KEY: &str = "kubernetes-version";
+
+pub fn ensure(plan: &Plan, api: &Api, progress: &Progress) -> Result<()> {
+    let own = plan.image.kubernetes.version;
+    let marker = api.get::<ConfigMap>(MARKER)?.unwrap_or_default();
+    if marker.data.get(VERSION_KEY).and_then(|text| text.parse::<KubeVersion>().ok()).is_some_and(|done| done >= own) {
+        return Ok(());
+    }
+    let printed = |addon| kubeadm::phase(plan, &["addon", addon, "--print-manifest"]);
+    for object in plan.addon_objects(&[printed("kube-proxy")?, printed("coredns")?]).map_err(anyhow::Error::msg)? {
+        let path = path_of(&object).context("kubeadm printed an object without a kind or name")?;
+        if api.apply(&path, &object)? == Written::Conflict {
+            progress.warn(&format!("{path} was changed by hand, and is left as it is"));
+        }
+    }
+    kubeadm::phase(plan, &["upload-config", "all"])?;
+    kubeadm::phase(plan, &["bootstrap-token", "--skip-token-print"])?;
+    let metadata = json!({ "name": "kimg", "namespace": "kube-system" });
+    api.apply(
+        MARKER,
+        &json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": { VERSION_KEY: own } }),
+    )?;
+    Ok(())
+}
+
+/// Right for the add-ons' kinds, whose plurals all just add an `s`.
+fn path_of(object: &Value) -> Option<String> {
+    let version = object["apiVersion"].as_str()?;
+    let root = if version.contains('/') { "apis" } else { "api" };
+    let namespace =
+        object["metadata"]["namespace"].as_str().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+    let (kind, name) = (object["kind"].as_str()?.to_lowercase(), object["metadata"]["name"].as_str()?);
+    Some(format!("/{root}/{version}{namespace}/{kind}s/{name}"))
+}

@@ -1,0 +1,57 @@
+//! The API server, controller manager and scheduler: their keys, kubeconfigs and static pods.
+
+use std::path::Path;
+
+use anyhow::Result;
+use fs_err as fs;
+use kimg_model::{
+    digest::Digest,
+    pki::{self, ControlPlaneKeys},
+    plan::{Plan, paths},
+};
+
+use super::kubeadm;
+use crate::system::{command, files};
+
+const FOLDER: &str = "/etc/kubernetes";
+/// Lives in memory, so that each boot makes everything afresh, with a new year on each certificate.
+const DONE: &str = "/run/kimg/control-plane.done";
+/// kubeadm would keep these as it finds them, even if half written or expired.
+const MADE_BY_KUBEADM: [&str; 10] = [
+    "pki/apiserver.crt",
+    "pki/apiserver.key",
+    "pki/apiserver-kubelet-client.crt",
+    "pki/apiserver-kubelet-client.key",
+    "pki/front-proxy-client.crt",
+    "pki/front-proxy-client.key",
+    "admin.conf",
+    "super-admin.conf",
+    "controller-manager.conf",
+    "scheduler.conf",
+];
+
+pub fn write_files(plan: &Plan, keys: &ControlPlaneKeys) -> Result<()> {
+    let inputs = Digest::of(serde_json::to_vec(&(plan.kubeadm_config(), plan.proxy_environment(), keys))?).to_string();
+    if files::if_present(fs::read_to_string(DONE))?.as_ref() == Some(&inputs) {
+        return Ok(());
+    }
+    let folder = Path::new(FOLDER);
+    files::write(folder.join("pki/ca.key"), keys.kubernetes_ca.key.expose(), files::PRIVATE)?;
+    files::write(folder.join("pki/front-proxy-ca.crt"), &keys.front_proxy_ca.certificate, files::PUBLIC)?;
+    files::write(folder.join("pki/front-proxy-ca.key"), keys.front_proxy_ca.key.expose(), files::PRIVATE)?;
+    files::write(folder.join("pki/sa.key"), keys.service_account_key.expose(), files::PRIVATE)?;
+    files::write(folder.join("pki/sa.pub"), pki::public_key(&keys.service_account_key)?, files::PUBLIC)?;
+    files::write(paths::ENCRYPTION_CONFIG, keys.encryption_config().expose(), files::PRIVATE)?;
+    for file in MADE_BY_KUBEADM {
+        files::if_present(fs::remove_file(folder.join(file)))?;
+    }
+    kubeadm::phase(plan, &["certs", "all"])?;
+    for user in ["admin", "super-admin", "controller-manager", "scheduler"] {
+        kubeadm::phase(plan, &["kubeconfig", user])?;
+    }
+    // kubeadm hands its own proxy variables on to the static pods.
+    let proxy = plan.proxy_environment();
+    let proxy = proxy.iter().map(|(name, value)| (name, value.expose()));
+    command::run(kubeadm::phase_command(plan, &["control-plane", "all"])?.envs(proxy))?;
+    files::write(DONE, inputs, files::PRIVATE).map(drop)
+}

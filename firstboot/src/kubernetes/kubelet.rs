@@ -1,0 +1,63 @@
+//! kubelet: its certificates, its configuration and its unit.
+
+use std::{path::Path, time::SystemTime};
+
+use anyhow::Result;
+use fs_err as fs;
+use kimg_model::{
+    join::Certificates,
+    pki,
+    plan::{Plan, paths, resolv_conf},
+    secret::Secret,
+};
+use time::OffsetDateTime;
+
+use super::api::Api;
+use crate::system::{files, systemd};
+
+pub const UNIT: &str = "kubelet.service";
+const FIRST_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-first.pem";
+/// Holds nothing. Its time is when kubelet was first started in this boot.
+const STARTED: &str = "/run/kimg/kubelet.started";
+
+/// When the sooner of kubelet's two certificates ends, if it has them for its present address.
+pub fn certificates_expire(plan: &Plan) -> Option<OffsetDateTime> {
+    let serving =
+        fs::read_to_string(paths::KUBELET_SERVING).ok().filter(|pem| pki::names_address(pem, plan.address()))?;
+    Some(pki::expiry(&serving)?.min(pki::expiry(&fs::read_to_string(paths::KUBELET_CLIENT).ok()?)?))
+}
+
+pub fn install_certificates(key: &Secret, certificates: &Certificates) -> Result<()> {
+    let with_key = |certificate: &str| format!("{certificate}{}", key.expose());
+    files::write(paths::KUBELET_SERVING, with_key(&certificates.serving), files::PRIVATE)?;
+    files::write(FIRST_CLIENT, with_key(&certificates.client), files::PRIVATE)?;
+    let draft = Path::new(paths::KUBELET_CLIENT).with_extension("new");
+    files::if_present(fs::remove_file(&draft))?;
+    fs::os::unix::fs::symlink(FIRST_CLIENT, &draft)?;
+    Ok(fs::rename(draft, paths::KUBELET_CLIENT)?)
+}
+
+/// The API, with this node's rights.
+pub fn api(plan: &Plan) -> Result<Api> {
+    Api::new(&plan.config.kubernetes_ca, &Secret::new(fs::read_to_string(paths::KUBELET_CLIENT)?))
+}
+
+/// Returns when kubelet was first started in this boot.
+pub fn start(plan: &Plan) -> Result<SystemTime> {
+    fs::create_dir_all("/etc/kubernetes/manifests")?;
+    write_resolv_conf(plan)?;
+    let changes = [
+        files::write("/etc/kubernetes/kubelet.conf", format!("{:#}\n", plan.kubelet_kubeconfig()), files::PRIVATE)?,
+        files::write("/var/lib/kubelet/config.yaml", format!("{:#}\n", plan.kubelet_config()?), files::PRIVATE)?,
+        files::write("/var/lib/kubelet/kubeadm-flags.env", plan.kubelet_flags(), files::PRIVATE)?,
+    ];
+    files::write(STARTED, "", files::PUBLIC)?;
+    systemd::ensure_running(UNIT, changes.contains(&true))?;
+    Ok(fs::metadata(STARTED)?.modified()?)
+}
+
+/// Follows the host's resolvers, which DHCP may change.
+pub fn write_resolv_conf(plan: &Plan) -> Result<()> {
+    let host = files::if_present(fs::read_to_string("/run/systemd/resolve/resolv.conf"))?.unwrap_or_default();
+    files::write(paths::POD_RESOLV_CONF, resolv_conf(&host, plan.address()), files::PUBLIC).map(drop)
+}

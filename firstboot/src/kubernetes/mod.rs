@@ -1,0 +1,9 @@
+//! Kubernetes on this node: kubelet, the control plane, and the cluster's first objects.
+
+pub mod api;
+pub mod cluster_objects;
+pub mod control_plane;
+pub mod kubelet;
+pub mod objects;
+
+mod kubeadm;

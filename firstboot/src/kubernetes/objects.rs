@@ -1,0 +1,150 @@
+//! The parts of Kubernetes objects that kimg reads.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use ipnet::Ipv4Net;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+/// Set when a node is admitted, before its kubelet can report an address.
+pub const ADDRESS_ANNOTATION: &str = "kimg.local/address";
+
+pub trait Object: DeserializeOwned {
+    fn key(&self) -> String;
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    pub namespace: String,
+    pub resource_version: String,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub metadata: Metadata,
+    pub spec: NodeSpec,
+    status: NodeStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct NodeSpec {
+    #[serde(rename = "podCIDR")]
+    pub pod_subnet: Option<Ipv4Net>,
+    pub taints: Vec<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeStatus {
+    addresses: Vec<Address>,
+    conditions: Vec<Condition>,
+    node_info: NodeInfo,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeInfo {
+    #[serde(rename = "bootID")]
+    boot_id: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Address {
+    r#type: String,
+    address: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+    message: String,
+}
+
+impl Object for Node {
+    fn key(&self) -> String {
+        self.metadata.name.clone()
+    }
+}
+
+impl Node {
+    pub fn address(&self) -> Option<IpAddr> {
+        let reported =
+            self.status.addresses.iter().filter(|entry| entry.r#type == "InternalIP").map(|entry| &entry.address);
+        self.metadata.annotations.get(ADDRESS_ANNOTATION).into_iter().chain(reported).find_map(|text| text.parse().ok())
+    }
+
+    /// A kubelet cannot give its own Node this label.
+    pub fn is_control_plane(&self) -> bool {
+        self.metadata.labels.contains_key("node-role.kubernetes.io/control-plane")
+    }
+
+    pub fn boot_id(&self) -> &str {
+        &self.status.node_info.boot_id
+    }
+
+    /// Why the node is not Ready, if it is not.
+    pub fn unreadiness(&self) -> Option<&str> {
+        match self.status.conditions.iter().find(|condition| condition.r#type == "Ready") {
+            Some(ready) if ready.status == "True" => None,
+            Some(not_ready) => Some(&not_ready.message),
+            None => Some("kubelet has not reported yet"),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    metadata: Metadata,
+    status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodStatus {
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    image: String,
+    state: Value,
+}
+
+impl Object for Pod {
+    fn key(&self) -> String {
+        format!("{}/{}", self.metadata.namespace, self.metadata.name)
+    }
+}
+
+impl Pod {
+    /// An image that the node has failed to pull for this pod.
+    pub fn missing_image(&self) -> Option<&str> {
+        let is_stuck = |container: &&ContainerStatus| {
+            matches!(
+                container.state["waiting"]["reason"].as_str(),
+                Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull")
+            )
+        };
+        let mut containers = self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
+        containers.find(is_stuck).map(|container| container.image.as_str())
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ConfigMap {
+    pub metadata: Metadata,
+    pub data: BTreeMap<String, String>,
+}
