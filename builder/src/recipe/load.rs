@@ -9,13 +9,14 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::{Recipe, texts::Texts};
+use super::Recipe;
+use crate::texts::Texts;
 
 const MAX_SIZE: u64 = 1 << 20;
 const MAX_EXTENDS: usize = 16;
 
 pub fn load(path: &Path) -> Result<Recipe> {
-    let mut texts = Texts::default();
+    let mut texts = Texts::new("docs/recipe.md");
     let mut chain = vec![texts.add(path, read_text(path, MAX_SIZE)?)];
     while let Some(base) = base_of(&chain[chain.len() - 1], &texts)? {
         let mistake = |message: &str, hint| texts.mistake(base.span(), message, hint);

@@ -2,7 +2,6 @@
 
 mod check;
 mod load;
-mod texts;
 mod values;
 
 use std::{
@@ -10,10 +9,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use crate::texts::Texts;
 use anyhow::Result;
 use kimg_model::{image::PodNetwork, name::Name, version::KubeVersion};
+pub use load::read_text;
 use serde::Deserialize;
-use texts::Texts;
 use toml::Spanned;
 pub use values::{DebianRelease, Destination, Kernel, Mode, Package, Source};
 

@@ -58,8 +58,7 @@ pub fn client() -> Result<&'static Client> {
     if let Some(client) = CLIENT.get() {
         return Ok(client);
     }
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build")]
-    rustls::crypto::ring::default_provider().install_default().ok();
+    kimg_model::pki::tls_provider().install_default().ok();
     let seconds = setting("KIMG_TIMEOUT").map_or(Ok(DEFAULT_TIMEOUT_SECONDS), |text| text.parse());
     let timeout = Duration::from_secs(seconds.context("KIMG_TIMEOUT must be a number of seconds")?);
     let mut builder = Client::builder().user_agent(concat!("kimg/", env!("CARGO_PKG_VERSION"))).timeout(timeout);

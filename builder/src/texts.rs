@@ -1,4 +1,4 @@
-//! The files of a recipe, and mistakes that point into them.
+//! The TOML files that users write, and mistakes that point into them.
 
 use std::{
     ops::Range,
@@ -10,7 +10,11 @@ use anyhow::anyhow;
 
 /// The files lie end to end in one range of offsets, so a span also says which file it is in.
 #[derive(Clone, Debug, Default)]
-pub struct Texts(Vec<Text>);
+pub struct Texts {
+    files: Vec<Text>,
+    /// The page that lists their keys.
+    manual: &'static str,
+}
 
 #[derive(Clone, Debug)]
 struct Text {
@@ -20,21 +24,25 @@ struct Text {
 }
 
 impl Texts {
+    pub fn new(manual: &'static str) -> Self {
+        Self { files: Vec::new(), manual }
+    }
+
     /// Returns the content, indented to its place in the range.
     pub fn add(&mut self, path: &Path, content: String) -> String {
-        let start = self.0.last().map_or(0, |last| last.start + last.content.len() + 1);
+        let start = self.files.last().map_or(0, |last| last.start + last.content.len() + 1);
         let placed = " ".repeat(start) + &content;
-        self.0.push(Text { path: path.to_owned(), content, start });
+        self.files.push(Text { path: path.to_owned(), content, start });
         placed
     }
 
     /// The recipe itself, then those that it extends.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.0.iter().map(|text| text.path.as_path())
+        self.files.iter().map(|text| text.path.as_path())
     }
 
     fn at(&self, offset: usize) -> &Text {
-        &self.0[self.0.partition_point(|text| text.start <= offset) - 1]
+        &self.files[self.files.partition_point(|text| text.start <= offset) - 1]
     }
 
     pub fn folder_of(&self, span: Range<usize>) -> &Path {
@@ -58,13 +66,13 @@ impl Texts {
     }
 
     pub fn toml_mistake(&self, error: &toml::de::Error) -> anyhow::Error {
-        let (message, hint) = explain(error.message());
+        let (message, hint) = explain(error.message(), self.manual);
         self.mistake(error.span().unwrap_or_default(), &message, &hint)
     }
 }
 
 /// Splits serde's message, or that of one of our own types, into what is wrong and what to do.
-fn explain(message: &str) -> (String, String) {
+fn explain(message: &str, manual: &str) -> (String, String) {
     let unknown = message.starts_with("unknown ").then(|| message.rsplit_once(", expected ")).flatten();
     if let Some((what, expected)) = unknown {
         let quoted = |text| str::split(text, '`').skip(1).step_by(2);
@@ -74,12 +82,13 @@ fn explain(message: &str) -> (String, String) {
         return (what.replacen("field", "key", 1).replacen("variant", "value", 1), hint);
     }
     if let Some(key) = message.strip_prefix("missing field ") {
-        return (format!("the key {key} is missing"), format!("add {key}; docs/recipe.md has an example"));
+        return (format!("the key {key} is missing"), format!("add {key}; {manual} has an example"));
     }
+    let general = format!("the file is TOML, and {manual} shows every key");
     let (what, hint) = message.split_once("; ").unwrap_or(match message.rsplit_once(", expected ") {
         Some((_, "a string" | "path string")) => (message, "put one value in double quotes"),
         Some((_, "a sequence")) => (message, "write a list in brackets, as in [\"a\", \"b\"]"),
-        _ => (message, "a recipe is TOML, and docs/recipe.md shows every key"),
+        _ => (message, &general),
     });
     (what.to_owned(), hint.to_owned())
 }

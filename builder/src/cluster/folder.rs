@@ -1,0 +1,138 @@
+//! The cluster folder: the only copy of some keys, and all that the other commands know of a cluster.
+
+use std::{
+    fs::{File, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use fs_err as fs;
+use kimg_model::{
+    cluster::{ClusterFile, Issuance},
+    name::Name,
+    pki::ClusterKeys,
+    version::check_format,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::atomic;
+
+const FORMAT: u32 = 1;
+const KEYS: &str = "keys.json";
+const STATE: &str = "state.json";
+const IGNORE: &str = ".gitignore";
+
+#[derive(Args, Clone)]
+pub struct Folder {
+    /// The cluster's folder
+    #[arg(long = "dir", value_name = "DIR", default_value = ".kimg", global = true)]
+    path: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    /// The cluster file as it was last read.
+    pub cluster: ClusterFile,
+    pub issuance: Issuance,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+/// Reads one of the folder's JSON files, if it is there.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    if !path.try_exists().with_context(|| format!("cannot look at {}", path.display()))? {
+        return Ok(None);
+    }
+    let bytes = fs::read(path)?;
+    let damaged = || format!("{} is damaged; put back a copy of it", path.display());
+    let Versioned { format, content: serde::de::IgnoredAny } = serde_json::from_slice(&bytes).with_context(damaged)?;
+    check_format(&path.display().to_string(), format, FORMAT).map_err(anyhow::Error::msg)?;
+    Ok(Some(serde_json::from_slice(&bytes).with_context(damaged)?))
+}
+
+pub fn write_json(path: &Path, content: &impl Serialize) -> Result<()> {
+    atomic::write(path, serde_json::to_vec_pretty(&Versioned { format: FORMAT, content })?, atomic::PRIVATE)
+}
+
+impl Folder {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.path.join("kubeconfig")
+    }
+
+    pub fn seeds(&self) -> PathBuf {
+        self.path.join("seeds")
+    }
+
+    pub fn seed(&self, name: &Name) -> PathBuf {
+        self.seeds().join(name.as_str())
+    }
+
+    /// Makes the folder if need be, and keeps other writers out for as long as the result lives.
+    pub fn open_for_writing(&self) -> Result<File> {
+        fs::create_dir_all(&self.path)?;
+        let lock = File::open(&self.path)?;
+        if lock.try_lock().is_err() {
+            eprintln!("waiting for another kimg that is writing to {}", self.path.display());
+            lock.lock()?;
+        }
+        if !self.path.join(KEYS).exists() {
+            let is_foreign = |entry: fs::DirEntry| {
+                !entry.file_name().as_encoded_bytes().starts_with(b".tmp") && entry.file_name() != IGNORE
+            };
+            let message = format!("{} holds other files and no {KEYS}", self.path.display());
+            ensure!(
+                !fs::read_dir(&self.path)?.flatten().any(is_foreign),
+                "{message}; put that file back, or give --dir a new folder"
+            );
+        }
+        fs::set_permissions(&self.path, Permissions::from_mode(0o700))?;
+        atomic::write(&self.path.join(IGNORE), "*\n", atomic::PUBLIC)?;
+        Ok(lock)
+    }
+
+    pub fn stored_keys(&self) -> Result<Option<ClusterKeys>> {
+        read_json(&self.path.join(KEYS))
+    }
+
+    pub fn stored_state(&self) -> Result<Option<State>> {
+        read_json(&self.path.join(STATE))
+    }
+
+    pub fn cluster(&self) -> Result<(ClusterKeys, State)> {
+        self.stored_keys()?.zip(self.stored_state()?).with_context(|| {
+            format!(
+                "{} holds no cluster; run `kimg cluster init` or `kimg up`, or name its folder with --dir",
+                self.path.display()
+            )
+        })
+    }
+
+    pub fn save_keys(&self, keys: &ClusterKeys) -> Result<()> {
+        write_json(&self.path.join(KEYS), keys)
+    }
+
+    pub fn save_state(&self, state: &State) -> Result<()> {
+        write_json(&self.path.join(STATE), state)
+    }
+
+    /// Removes what kimg wrote, and the folder too if that was all.
+    pub fn remove_cluster(&self) -> Result<()> {
+        fs::remove_dir_all(self.seeds())?;
+        for file in [self.kubeconfig(), self.path.join(STATE), self.path.join(KEYS), self.path.join(IGNORE)] {
+            fs::remove_file(file)?;
+        }
+        fs::remove_dir(&self.path).ok();
+        Ok(())
+    }
+}

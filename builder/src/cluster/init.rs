@@ -1,0 +1,93 @@
+//! `kimg cluster init`. Every key is made here, so none is ever fetched from a node.
+
+use anyhow::{Result, ensure};
+use base64::prelude::*;
+use kimg_model::{
+    cluster::{ClusterFile, Issuance},
+    name::Name,
+    node::Role,
+    pki::{ClusterKeys, Subject},
+};
+use serde_json::json;
+use time::OffsetDateTime;
+
+use super::{
+    Folder, api,
+    folder::State,
+    seeds::{self, Included},
+};
+use crate::{atomic, lab};
+
+pub fn run(folder: &Folder, cluster: ClusterFile) -> Result<()> {
+    let State { cluster, issuance } = write(folder, cluster, None)?;
+    let (count, place) = (cluster.subscribers().count(), folder.seeds());
+    eprintln!("{}: {count} seeds of generation {} are in {}", cluster.name, issuance.generation, place.display());
+    eprintln!("{} holds the cluster's keys: keep it secret, and keep a copy", folder.path().display());
+    Ok(())
+}
+
+/// Brings the folder up to date. `revoke` first revokes the credentials of some names, or of all if it is empty.
+pub fn write(folder: &Folder, cluster: ClusterFile, revoke: Option<&[Name]>) -> Result<State> {
+    let now = OffsetDateTime::now_utc().truncate_to_second();
+    let included = Included::read(&cluster)?;
+    let _lock = folder.open_for_writing()?;
+    let mut issuance = match folder.stored_state()? {
+        Some(old) => check_succession(&old, &cluster, folder).map(|()| old.issuance)?,
+        None => Issuance::none(&cluster),
+    };
+    let keys = match folder.stored_keys()? {
+        Some(keys) => keys,
+        None => {
+            let keys = ClusterKeys::generate(now)?;
+            folder.save_keys(&keys)?;
+            keys
+        }
+    };
+    if let Some(names) = revoke {
+        issuance.revoke(names);
+    }
+    let issuance = issuance.renewed(&cluster, included.digest()?, &keys, now)?;
+    let state = State { cluster, issuance };
+    // The state goes first: a seed must never carry a generation that the folder could issue again.
+    folder.save_state(&state)?;
+    seeds::write_all(folder, &state, &keys, &included)?;
+    write_kubeconfig(folder, &state.cluster, &keys)?;
+    Ok(state)
+}
+
+fn check_succession(old: &State, new: &ClusterFile, folder: &Folder) -> Result<()> {
+    let (was, place) = (&old.cluster, folder.path().display());
+    ensure!(
+        was.name == new.name,
+        "{place} holds the cluster {}; give {} a folder of its own with --dir",
+        was.name,
+        new.name
+    );
+    if (was.pod_subnet, was.service_subnet, &was.dns_domain) != (new.pod_subnet, new.service_subnet, &new.dns_domain) {
+        eprintln!(
+            "warning: the subnets or the DNS domain have changed, which breaks a cluster that has already booted"
+        );
+    }
+    let founders = &old.issuance.founders;
+    let left =
+        founders.iter().filter(|founder| new.nodes_with(Role::Etcd).any(|node| node.name == founder.name)).count();
+    if left * 2 <= founders.len() {
+        eprintln!(
+            "warning: too few of the first etcd nodes are left to found the cluster; if it has never booted, start again with a new --dir"
+        );
+    }
+    Ok(())
+}
+
+pub fn write_kubeconfig(folder: &Folder, cluster: &ClusterFile, keys: &ClusterKeys) -> Result<()> {
+    let ca = &keys.control_plane.kubernetes_ca;
+    // This group has its rights from RBAC, where they can be taken away again.
+    let admin = ca.issue(&Subject::client("kubernetes-admin", "kubeadm:cluster-admins"), OffsetDateTime::now_utc())?;
+    let server = lab::forwarded_api(folder)?.or_else(|| api::endpoints(cluster).into_iter().next());
+    let encode = |pem: &str| BASE64_STANDARD.encode(pem);
+    let config = cluster.name.kubeconfig(
+        json!({ "server": server.map(|server| server.url()), "certificate-authority-data": encode(&ca.certificate) }),
+        json!({ "client-certificate-data": encode(&admin.certificate), "client-key-data": encode(admin.key.expose()) }),
+    );
+    atomic::write(&folder.kubeconfig(), kimg_model::yaml::to_string(&config)?, atomic::PRIVATE)
+}

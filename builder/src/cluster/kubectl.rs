@@ -1,0 +1,49 @@
+//! `kimg kubectl`.
+
+use std::{
+    ffi::OsString,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result};
+
+use super::{Folder, api};
+use crate::{lab, outputs::Description, program::Program};
+
+const KUBECTL: Program = Program { name: "kubectl", package: "kubernetes-client" };
+
+/// Returns only if kubectl cannot be started.
+pub fn run(folder: &Folder, image: Option<PathBuf>, arguments: &[OsString]) -> Result<()> {
+    let (keys, state) = folder.cluster()?;
+    let mut kubectl = Command::new(locate(image.or(lab::image_folder(folder)?))?);
+    // As a variable, because kubectl takes no flag before the name of a plugin.
+    kubectl.env("KUBECONFIG", std::path::absolute(folder.kubeconfig())?);
+    // A lab's forwarder makes this choice for each connection.
+    if lab::forwarded_api(folder)?.is_none()
+        && let Some(server) =
+            api::pick(&state.cluster, &keys)?.filter(|server| api::endpoints(&state.cluster).first() != Some(server))
+    {
+        kubectl.arg(format!("--server={}", server.url()));
+    }
+    Err(kubectl.args(arguments).exec()).context("cannot start kubectl")
+}
+
+/// A build's own kubectl, which is for Linux, else the one on PATH.
+fn locate(image: Option<PathBuf>) -> Result<PathBuf> {
+    let built = image.or_else(only_build).map(|folder| folder.join("kubectl"));
+    match built.filter(|kubectl| cfg!(target_os = "linux") && kubectl.is_file()) {
+        Some(kubectl) => Ok(std::path::absolute(kubectl)?),
+        None => KUBECTL.locate().context("name a build's output folder with --image"),
+    }
+}
+
+/// The output folder that the command runs in or beside, if there is just one.
+fn only_build() -> Option<PathBuf> {
+    let below =
+        ["out", "."].into_iter().flat_map(|folder| Path::new(folder).read_dir().into_iter().flatten().flatten());
+    let mut builds =
+        below.map(|entry| entry.path()).chain([".".into()]).filter(|folder| folder.join(Description::FILE).is_file());
+    builds.next().filter(|_| builds.next().is_none())
+}

@@ -1,0 +1,125 @@
+//! Writes each node's NoCloud seed, as a folder and as a drive.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use fs_err as fs;
+use kimg_model::{
+    cluster::{ClusterFile, Subscriber, merge_cloud_config},
+    digest::Digest,
+    pki::ClusterKeys,
+    seed::{Seed, SeedFiles},
+    yaml,
+};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use serde_json::{Value, json};
+
+use super::{Folder, folder::State, iso};
+use crate::{parallel, recipe::read_text};
+
+const HEADER: &str = "#cloud-config";
+const LARGEST_INCLUDED_FILE: u64 = 1 << 20;
+/// EC2 takes no more user-data than this.
+const PORTABLE_SIZE: usize = 16 << 10;
+
+/// The files that a cluster file names, each as the cloud-config that it stands for.
+pub struct Included(BTreeMap<PathBuf, Value>);
+
+impl Included {
+    pub fn read(cluster: &ClusterFile) -> Result<Self> {
+        let mut files = BTreeMap::new();
+        let mut add = |path: PathBuf, read: fn(&Path) -> Result<Value>| -> Result<()> {
+            if let Entry::Vacant(entry) = files.entry(path) {
+                let config = read(entry.key()).with_context(|| format!("cannot use {}", entry.key().display()))?;
+                entry.insert(config);
+            }
+            Ok(())
+        };
+        for Subscriber { settings, .. } in cluster.subscribers() {
+            settings.ca_certs.into_iter().try_for_each(|path| add(path, read_certificates))?;
+            settings.user_data.into_iter().try_for_each(|path| add(path, read_user_data))?;
+        }
+        Ok(Self(files))
+    }
+
+    pub fn digest(&self) -> Result<Digest> {
+        crate::store::key(&self.0)
+    }
+}
+
+fn read_certificates(path: &Path) -> Result<Value> {
+    let text = read_text(path, LARGEST_INCLUDED_FILE)?.replace("\r\n", "\n");
+    ensure!(!text.contains("PRIVATE KEY"), "it holds a private key; `ca-certs` takes only certificates");
+    ensure!(
+        CertificateDer::from_pem_slice(text.as_bytes()).is_ok(),
+        "it holds no `-----BEGIN CERTIFICATE-----`; save it as PEM"
+    );
+    Ok(json!({ "ca_certs": { "trusted": [text] } }))
+}
+
+fn read_user_data(path: &Path) -> Result<Value> {
+    let text = read_text(path, LARGEST_INCLUDED_FILE)?;
+    let has_header = text.trim_start().get(..HEADER.len()).is_some_and(|start| start.eq_ignore_ascii_case(HEADER));
+    ensure!(
+        has_header,
+        "`user-data` must start with {HEADER}, as it is merged into the seed; put scripts under `runcmd`"
+    );
+    // Read as a node would, for its errors and warnings, while the lines are still the user's own.
+    let seed = Seed::parse(&SeedFiles { user_data: text.clone().into_bytes(), ..SeedFiles::default() })?;
+    seed.warnings.iter().for_each(|warning| eprintln!("warning: {}: {warning}", path.display()));
+    match yaml::documents(&text)?.into_iter().next() {
+        None => Ok(json!({})),
+        Some(config) if config.get("kimg").is_none() => Ok(config),
+        Some(_) => bail!("it has a `kimg:` key, which only `kimg cluster init` may write"),
+    }
+}
+
+fn user_data(subscriber: &Subscriber, state: &State, keys: &ClusterKeys, included: &Included) -> Result<String> {
+    let settings = &subscriber.settings;
+    let mut config = json!({});
+    for part in settings.ca_certs.iter().chain(&settings.user_data).filter_map(|path| included.0.get(path)) {
+        merge_cloud_config(&mut config, part.clone());
+    }
+    if !settings.ssh_keys.is_empty() {
+        let keys: Vec<_> = settings.ssh_keys.iter().map(|key| key.trim()).collect();
+        merge_cloud_config(&mut config, json!({ "ssh_authorized_keys": keys }));
+    }
+    config["kimg"] =
+        json!(state.issuance.node_config(&state.cluster, subscriber, keys).context("no credential was issued")?);
+    Ok(format!("{HEADER}\n{}", yaml::to_string(&config)?))
+}
+
+pub fn write_all(folder: &Folder, state: &State, keys: &ClusterKeys, included: &Included) -> Result<()> {
+    let subscribers: Vec<_> = state.cluster.subscribers().collect();
+    let sizes = parallel::map(&subscribers, |subscriber| {
+        let user_data = user_data(subscriber, state, keys, included)?;
+        let size = user_data.len();
+        let network = subscriber.node.and_then(|node| node.network_config());
+        let mut files =
+            vec![("user-data", user_data), ("meta-data", yaml::to_string(&subscriber.meta_data(&state.cluster.name))?)];
+        files
+            .extend(network.map(|network| yaml::to_string(&network)).transpose()?.map(|text| ("network-config", text)));
+        iso::write_seed(&folder.seed(subscriber.name), &files)?;
+        Ok((size, subscriber.name))
+    })?;
+    if let Some((size, name)) = sizes.into_iter().max().filter(|(size, _)| *size > PORTABLE_SIZE) {
+        eprintln!("warning: the user-data of {name} has {size} bytes, and EC2 takes {PORTABLE_SIZE}; gzip it there");
+    }
+    remove_others(folder, subscribers.iter().map(|subscriber| subscriber.name.as_str()).collect())
+}
+
+/// The seed of a node that is no longer declared would only mislead.
+fn remove_others(folder: &Folder, names: BTreeSet<&str>) -> Result<()> {
+    for entry in fs::read_dir(folder.seeds())? {
+        let path = entry?.path();
+        let is_declared = path.file_name().and_then(|name| name.to_str()).is_some_and(|name| names.contains(name));
+        if !is_declared && iso::drive_of(&path).is_file() {
+            fs::remove_file(iso::drive_of(&path))?;
+            fs::remove_dir_all(path)?;
+        }
+    }
+    Ok(())
+}

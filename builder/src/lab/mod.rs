@@ -1,0 +1,80 @@
+//! Local nodes, as containers or VMs, on a network of their own.
+//!
+//! A lab lives in its own network, mount and PID namespaces. Ending their first process ends all the rest.
+
+mod container;
+mod layout;
+mod namespace;
+mod node;
+mod power;
+mod process;
+mod qemu;
+mod state;
+mod supervisor;
+mod up;
+mod wait;
+
+use std::{ffi::OsString, path::PathBuf};
+
+use anyhow::Result;
+use clap::Subcommand;
+use kimg_model::{cluster::Endpoint, name::Name};
+
+use self::state::Lab;
+use crate::cluster::Folder;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Boot a local cluster from an image, and wait until every node is Ready
+    Up(up::Up),
+    /// Run a command on a local node, as root
+    Exec {
+        node: Name,
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+        #[command(flatten)]
+        folder: Folder,
+    },
+    /// Print a VM's console, or a container node's journal
+    Logs {
+        node: Name,
+        #[command(flatten)]
+        folder: Folder,
+    },
+    /// Switch local nodes off
+    Stop(power::Stop),
+    /// Switch local nodes on
+    Start(power::Start),
+    /// Remove the local nodes, their disks and their network
+    Down(Folder),
+    #[command(hide = true)]
+    SuperviseLab(Folder),
+}
+
+pub fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Up(options) => up::up(options),
+        Command::Exec { node, command, folder } => power::exec(&folder, &node, &command),
+        Command::Logs { node, folder } => power::logs(&folder, &node),
+        Command::Stop(options) => power::stop(&options),
+        Command::Start(options) => power::start(&options),
+        Command::Down(folder) => up::down(&folder),
+        Command::SuperviseLab(folder) => supervisor::run(&folder),
+    }
+}
+
+/// If the cluster is a lab's, continues this command on the lab's network.
+pub fn enter_if_any(folder: &Folder) -> Result<()> {
+    Lab::stored(folder)?.map_or(Ok(()), |lab| namespace::enter(&lab))
+}
+
+/// Where on loopback a lab's API is.
+pub fn forwarded_api(folder: &Folder) -> Result<Option<Endpoint>> {
+    Ok(Lab::stored(folder)?
+        .map(|lab| Endpoint { host: kimg_model::name::Host::Ip([127, 0, 0, 1].into()), port: lab.api_port }))
+}
+
+/// The output folder that a lab was started from.
+pub fn image_folder(folder: &Folder) -> Result<Option<PathBuf>> {
+    Ok(Lab::stored(folder)?.map(|lab| lab.image))
+}

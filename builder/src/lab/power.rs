@@ -1,0 +1,164 @@
+//! The commands on single nodes. They run inside the lab.
+
+use std::{ffi::OsString, io, os::unix::process::CommandExt, path::PathBuf, process::Command, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use fs_err as fs;
+use kimg_model::name::Name;
+
+use super::{
+    container, namespace,
+    node::Node,
+    process::{Process, wait_for},
+    qemu,
+    state::{Driver, Lab},
+    wait,
+};
+use crate::{cluster::Folder, program, progress};
+
+const POWER_OFF_LIMIT: Duration = Duration::from_secs(180);
+
+#[derive(Args)]
+pub struct Start {
+    #[arg(value_name = "NODE", required = true)]
+    nodes: Vec<Name>,
+    /// Start from a blank disk, cutting the power first if the node is on
+    #[arg(long)]
+    wipe: bool,
+    /// Return only once the nodes are Ready
+    #[arg(long)]
+    wait: bool,
+    /// Boot a blank disk from this output folder, not the lab's
+    #[arg(long, value_name = "IMAGE_DIR")]
+    image: Option<PathBuf>,
+    /// Use the seed files in this folder in place of the lab's own
+    #[arg(long, value_name = "SEED_DIR")]
+    seed: Option<PathBuf>,
+    #[command(flatten)]
+    folder: Folder,
+}
+
+#[derive(Args)]
+pub struct Stop {
+    #[arg(value_name = "NODE", required = true)]
+    nodes: Vec<Name>,
+    /// Cut the power instead of shutting down
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    folder: Folder,
+}
+
+impl Node<'_> {
+    pub fn process(&self) -> Result<Option<Process>> {
+        Process::recorded(&self.file("process.json"))
+    }
+
+    /// Takes over the id that runc or QEMU wrote.
+    pub(super) fn record_process(&self) -> Result<Process> {
+        Process::record(fs::read_to_string(self.file("pid"))?.trim().parse()?, &self.file("process.json"))
+    }
+
+    fn exec(&self, command: &[OsString]) -> Result<Command> {
+        let name = &self.machine.name;
+        ensure!(self.process()?.is_some(), "{name} is switched off; run `kimg start {name}`");
+        match self.lab.driver {
+            Driver::Container => container::exec(*self, command),
+            Driver::Qemu => qemu::exec(*self, command),
+        }
+    }
+
+    fn cut_power(&self) -> Result<()> {
+        self.process()?.map_or(Ok(()), |process| process.kill())?;
+        if self.lab.driver == Driver::Container { container::remove(*self) } else { Ok(()) }
+    }
+
+    fn shut_down(&self) -> Result<()> {
+        let Some(process) = self.process()? else { return Ok(()) };
+        match self.lab.driver {
+            Driver::Container => container::ask_to_power_off(*self)?,
+            // The delay lets ssh return before its server goes.
+            Driver::Qemu => drop(program::run(
+                &mut self.exec(
+                    &["systemd-run", "--on-active=1", "--timer-property=AccuracySec=1", "systemctl", "poweroff"]
+                        .map(OsString::from),
+                )?,
+            )?),
+        }
+        ensure!(
+            wait_for(POWER_OFF_LIMIT, || !process.is_running()),
+            "it is still on after {} s",
+            POWER_OFF_LIMIT.as_secs()
+        );
+        Ok(())
+    }
+}
+
+fn inside(folder: &Folder) -> Result<Lab> {
+    let lab = Lab::open(folder)?;
+    namespace::enter(&lab)?;
+    Ok(lab)
+}
+
+fn named<'a>(lab: &'a Lab, names: &[Name]) -> Result<Vec<Node<'a>>> {
+    names.iter().map(|name| lab.node(name)).collect()
+}
+
+pub fn start(options: &Start) -> Result<()> {
+    let lab = inside(&options.folder)?;
+    let nodes = named(&lab, &options.nodes)?;
+    // Before anything is wiped.
+    options.image.as_deref().map(super::node::Image::disk_in).transpose()?;
+    if let Some(seed) = &options.seed {
+        ensure!(seed.join("user-data").is_file(), "{} holds no user-data", seed.display());
+    }
+    for node in &nodes {
+        let name = &node.machine.name;
+        node.write_seed(&options.folder, options.seed.as_deref())?;
+        if options.wipe && node.disk().exists() {
+            node.cut_power()?;
+            fs::remove_dir_all(node.disk())?;
+        }
+        let image = node.image(options.image.as_deref())?;
+        if node.process()?.is_none() {
+            eprintln!("{name}: starting at {}", node.machine.address);
+            let start = if lab.driver == Driver::Container { container::start } else { qemu::start };
+            start(*node, &image)
+                .inspect_err(|_| drop(node.cut_power()))
+                .with_context(|| format!("cannot start {name}"))?;
+        }
+    }
+    if options.wait { wait::until_ready(&options.folder, &nodes) } else { Ok(()) }
+}
+
+pub fn stop(options: &Stop) -> Result<()> {
+    let lab = inside(&options.folder)?;
+    let stop = |node: &Node| {
+        let name = &node.machine.name;
+        if !options.force {
+            progress::step(&format!("shutting {name} down"), || node.shut_down())
+                .with_context(|| format!("cannot shut {name} down; --force cuts its power"))?;
+        }
+        node.cut_power()
+    };
+    crate::parallel::map(&named(&lab, &options.nodes)?, stop).map(drop)
+}
+
+pub fn exec(folder: &Folder, name: &Name, command: &[OsString]) -> Result<()> {
+    Err(inside(folder)?.node(name)?.exec(command)?.exec().into())
+}
+
+pub fn logs(folder: &Folder, name: &Name) -> Result<()> {
+    let lab = inside(folder)?;
+    let node = lab.node(name)?;
+    if lab.driver == Driver::Container && node.process()?.is_some() {
+        return Err(node.exec(&["journalctl", "--boot", "--no-pager"].map(OsString::from))?.exec().into());
+    }
+    let mut console =
+        fs::File::open(node.file("console.log")).with_context(|| format!("{name} has never been started"))?;
+    match io::copy(&mut console, &mut io::stdout()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

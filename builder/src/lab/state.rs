@@ -1,0 +1,85 @@
+//! What a lab remembers, in `lab/` of the cluster folder.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use kimg_model::name::Name;
+use serde::{Deserialize, Serialize};
+
+use super::{layout::Layout, node::Node};
+use crate::cluster::{
+    Folder,
+    folder::{read_json, write_json},
+};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Driver {
+    /// Fast. Needs root
+    Container,
+    /// Real firmware, kernel and disk, with KVM where that works
+    Qemu,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Firmware {
+    #[default]
+    Uefi,
+    Bios,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Lab {
+    #[serde(skip)]
+    pub path: PathBuf,
+    pub driver: Driver,
+    pub firmware: Firmware,
+    pub online: bool,
+    /// In bytes, for each node.
+    pub memory: Option<u64>,
+    /// The output folder that new nodes boot.
+    pub image: PathBuf,
+    /// Whether `kimg up` made up the cluster, so that `kimg down` may remove its keys too.
+    pub owns_cluster: bool,
+    pub api_port: u16,
+    pub layout: Layout,
+}
+
+impl Lab {
+    pub fn path_in(folder: &Folder) -> Result<PathBuf> {
+        Ok(std::path::absolute(folder.path().join("lab"))?)
+    }
+
+    pub fn stored(folder: &Folder) -> Result<Option<Self>> {
+        let path = Self::path_in(folder)?;
+        Ok(read_json::<Self>(&path.join("lab.json"))?.map(|lab| Self { path, ..lab }))
+    }
+
+    pub fn open(folder: &Folder) -> Result<Self> {
+        let place = folder.path().display();
+        Self::stored(folder)?
+            .with_context(|| format!("{place} has no local nodes; start some with `kimg up`, or give --dir"))
+    }
+
+    pub fn save(&self) -> Result<()> {
+        write_json(&self.path.join("lab.json"), self)
+    }
+
+    pub fn cluster_folder(&self) -> PathBuf {
+        self.path.parent().unwrap_or(&self.path).to_owned()
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = Node<'_>> {
+        self.layout.machines.iter().enumerate().map(|(index, machine)| Node { lab: self, machine, index })
+    }
+
+    pub fn node(&self, name: &Name) -> Result<Node<'_>> {
+        self.nodes().find(|node| node.machine.name == *name).with_context(|| {
+            let names: Vec<_> = self.layout.machines.iter().map(|machine| machine.name.as_str()).collect();
+            format!("there is no local node {name}; the nodes are {}", names.join(", "))
+        })
+    }
+}

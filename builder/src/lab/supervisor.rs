@@ -1,0 +1,77 @@
+//! The first process of a lab: it makes the network, forwards the API, and collects ended processes.
+
+use std::{
+    io,
+    net::{Shutdown, TcpListener, TcpStream},
+    os::fd::AsFd,
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use fs_err as fs;
+
+use super::state::Lab;
+use crate::{
+    cluster::{Folder, api},
+    program::{self, Program},
+};
+
+pub const BRIDGE: &str = "lab";
+const IP: Program = Program { name: "ip", package: "iproute2" };
+pub const MOUNT: Program = Program { name: "mount", package: "mount" };
+const NFT: Program = Program { name: "nft", package: "nftables" };
+
+/// `words` is split at spaces, and holds no text of the user's.
+pub fn ip(words: &str) -> Result<()> {
+    program::run(IP.command()?.args(words.split(' '))).map(drop)
+}
+
+pub fn run(folder: &Folder) -> Result<()> {
+    anyhow::ensure!(std::process::id() == 1, "only `kimg up` starts this, as the first process of a lab");
+    let lab = Lab::open(folder)?;
+    let id_on_host = fs::read_link("/proc/self")?;
+    program::run(MOUNT.command()?.args(["-t", "proc", "proc", "/proc"]))?;
+    ip("link set lo up")?;
+    // With an address of its own, the bridge does not take a new one whenever a node comes or goes.
+    ip(&format!("link add {BRIDGE} address 52:54:00:00:00:01 up type bridge"))?;
+    ip(&format!("address add {} dev {BRIDGE}", lab.layout.gateway))?;
+    if lab.online {
+        fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
+        program::run(NFT.command()?.arg(include_str!("../../../images/lab/online.nft")))?;
+    }
+    let listener = TcpListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    println!("{}", id_on_host.display());
+
+    thread::spawn(collect_ended_processes);
+    for client in listener.incoming().flatten() {
+        let folder = folder.clone();
+        thread::spawn(move || {
+            forward(client, &folder).inspect_err(|error| eprintln!("cannot forward the API: {error:#}"))
+        });
+    }
+    Ok(())
+}
+
+fn collect_ended_processes() {
+    loop {
+        if nix::sys::wait::wait().is_err() {
+            thread::sleep(Duration::from_millis(200));
+        }
+    }
+}
+
+fn forward(client: TcpStream, folder: &Folder) -> Result<()> {
+    let (keys, state) = folder.cluster()?;
+    let endpoint = api::pick(&state.cluster, &keys)?.context("the cluster has no control plane")?;
+    let server = TcpStream::connect(endpoint.to_string())?;
+    let pass = |mut from: &TcpStream, mut to: &TcpStream| {
+        to.set_nodelay(true).and_then(|()| io::copy(&mut from, &mut to)).ok();
+        to.shutdown(Shutdown::Both).ok();
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| pass(&client, &server));
+        pass(&server, &client);
+    });
+    Ok(())
+}

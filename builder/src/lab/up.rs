@@ -1,0 +1,171 @@
+//! `kimg up` and `kimg down`.
+
+use std::{ffi::OsString, net::TcpListener, path::PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use clap::{Args, value_parser};
+use fs_err as fs;
+use kimg_model::cluster::ClusterFile;
+use nix::unistd::Uid;
+
+use super::{
+    container,
+    layout::{Layout, MOST_CONTROL_PLANES, MOST_WORKERS, default_cluster},
+    namespace,
+    node::Image,
+    qemu,
+    state::{Driver, Firmware, Lab},
+};
+use crate::{
+    cluster::{self, Folder, init},
+    size::Size,
+};
+
+#[derive(Args)]
+pub struct Up {
+    /// An output folder of `kimg build`, with a raw or qcow2 disk
+    #[arg(value_name = "IMAGE_DIR")]
+    image: PathBuf,
+    /// [default: container for root, else qemu]
+    #[arg(long)]
+    driver: Option<Driver>,
+    /// They also run etcd and workloads [default: 1]
+    #[arg(long, value_name = "N", conflicts_with = "cluster", value_parser = value_parser!(u8).range(1..=MOST_CONTROL_PLANES.into()))]
+    control_planes: Option<u8>,
+    /// With a cluster file, the workers to start from its first pool [default: 0]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(..=i64::from(MOST_WORKERS)))]
+    workers: Option<u8>,
+    /// Boot the nodes of this cluster file
+    #[arg(long, value_name = "CLUSTER.toml")]
+    cluster: Option<PathBuf>,
+    /// For VMs [default: uefi]
+    #[arg(long)]
+    firmware: Option<Firmware>,
+    /// For each node, as in 2GiB [default: no limit for containers; for VMs, enough for the role]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Size>,
+    /// Let the nodes reach whatever this machine can
+    #[arg(long)]
+    online: bool,
+    /// Leave the nodes switched off, for `kimg start`
+    #[arg(long)]
+    no_start: bool,
+    #[command(flatten)]
+    folder: Folder,
+}
+
+pub fn up(options: Up) -> Result<()> {
+    let folder = &options.folder;
+    let existing = Lab::stored(folder)?;
+    let usual_driver = if Uid::effective().is_root() { Driver::Container } else { Driver::Qemu };
+    let driver = options.driver.or(existing.as_ref().map(|lab| lab.driver)).unwrap_or(usual_driver);
+    namespace::check_rights(driver)?;
+    let programs =
+        if driver == Driver::Container { &[container::RUNC][..] } else { &[qemu::QEMU, qemu::QEMU_IMG, qemu::SSH] };
+    programs.iter().try_for_each(|program| program.locate().map(drop))?;
+    Image::disk_in(&options.image)?;
+
+    let (cluster, owns_cluster) = choose_cluster(&options, existing.as_ref())?;
+    let mut lab = match existing {
+        Some(lab) => {
+            let is_same = lab.driver == driver
+                && options.firmware.is_none_or(|firmware| firmware == lab.firmware)
+                && (lab.online || !options.online);
+            ensure!(
+                is_same,
+                "the lab in {} has another driver, firmware or network; run `kimg down` first",
+                folder.path().display()
+            );
+            lab
+        }
+        None => Lab {
+            path: Lab::path_in(folder)?,
+            driver,
+            firmware: options.firmware.unwrap_or_default(),
+            online: options.online,
+            memory: None,
+            image: PathBuf::new(),
+            owns_cluster,
+            api_port: TcpListener::bind("127.0.0.1:0")?.local_addr()?.port(),
+            layout: Layout::new(&cluster)?,
+        },
+    };
+    lab.layout.grow(&cluster, if owns_cluster { 0 } else { options.workers.unwrap_or(0) })?;
+    lab.image = fs::canonicalize(&options.image)?;
+    lab.memory = options.memory.map(|size| size.0).or(lab.memory);
+    lab.owns_cluster = owns_cluster;
+    let state = init::write(folder, cluster, None)?;
+    lab.save()?;
+    init::write_kubeconfig(folder, &state.cluster, &folder.cluster()?.0)?;
+    if options.no_start {
+        return Ok(());
+    }
+
+    let wanted = crate::outputs::Description::load(&lab.image)?.image.id;
+    for node in lab
+        .nodes()
+        .filter(|node| node.disk().exists() && node.image(None).is_ok_and(|own| own.description.image.id != wanted))
+    {
+        eprintln!(
+            "warning: {0} keeps the image that it first booted; `kimg start {0} --wipe` gives it this one",
+            node.machine.name
+        );
+    }
+    let declared = lab.nodes().filter(|node| folder.seed(&node.machine.seed).exists());
+    let start = ["start", "--wait", "--dir"].map(OsString::from).into_iter().chain([lab.cluster_folder().into()]);
+    let started =
+        namespace::kimg_inside(&lab, start.chain(declared.map(|node| node.machine.name.as_str().into())))?.status()?;
+    ensure!(started.success(), "the cluster is not Ready");
+    eprintln!("every node is Ready, and the API is at 127.0.0.1:{}; try `kimg kubectl -- get nodes`", lab.api_port);
+    Ok(())
+}
+
+/// The cluster to boot, and whether `kimg up` made it up.
+fn choose_cluster(options: &Up, existing: Option<&Lab>) -> Result<(ClusterFile, bool)> {
+    if let Some(file) = &options.cluster {
+        return Ok((cluster::load(file)?, false));
+    }
+    match options.folder.stored_state()? {
+        Some(state) if !existing.is_some_and(|lab| lab.owns_cluster) => {
+            if options.control_planes.is_some() {
+                bail!(
+                    "{} holds the cluster {}, which sets its own control planes; give --dir a new folder",
+                    options.folder.path().display(),
+                    state.cluster.name
+                );
+            }
+            Ok((state.cluster, false))
+        }
+        _ => {
+            let present = |is_control_plane| {
+                let machines = existing.iter().flat_map(|lab| &lab.layout.machines);
+                u8::try_from(machines.filter(|machine| machine.is_control_plane == is_control_plane).count())
+            };
+            let (control_planes, workers) = (present(true)?, present(false)?);
+            let wanted = (options.control_planes.unwrap_or(control_planes.max(1)), options.workers.unwrap_or(workers));
+            ensure!(
+                wanted.0 >= control_planes && wanted.1 >= workers,
+                "a running lab can only grow; run `kimg down` first"
+            );
+            Ok((default_cluster(wanted.0, wanted.1)?, true))
+        }
+    }
+}
+
+pub fn down(folder: &Folder) -> Result<()> {
+    let Some(lab) = Lab::stored(folder)? else {
+        eprintln!("{} has no local nodes", folder.path().display());
+        return Ok(());
+    };
+    namespace::check_rights(lab.driver)?;
+    namespace::end(&lab)?;
+    if lab.driver == Driver::Container {
+        lab.nodes().try_for_each(container::remove)?;
+    }
+    fs::remove_dir_all(&lab.path)?;
+    if lab.owns_cluster {
+        return folder.remove_cluster();
+    }
+    let (keys, state) = folder.cluster()?;
+    init::write_kubeconfig(folder, &state.cluster, &keys)
+}

@@ -1,0 +1,26 @@
+# The first process of a container node: keeps the node from changing the host, then boots it as a machine would.
+set -eu
+
+# Only the network's settings are the node's own. With /sys read-only too, udev and binfmt do not start.
+mount --bind /proc/sys /proc/sys
+mount --bind /proc/sys/net /proc/sys/net
+mount -o remount,bind,ro /proc/sys
+
+# kubelet insists on writing the first six. The last tells one boot of the node from the next.
+mkdir /run/kimg-lab
+for setting in vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops \
+    kernel/keys/root_maxkeys kernel/keys/root_maxbytes kernel/random/boot_id; do
+    [ -e /proc/sys/$setting ] || continue
+    own=/run/kimg-lab/${setting##*/}
+    case $setting in
+    */boot_id) cat /proc/sys/kernel/random/uuid ;;
+    *) cat /proc/sys/$setting ;;
+    esac >"$own"
+    mount --bind "$own" /proc/sys/$setting
+done
+
+ln -s /dev/null /dev/kmsg
+ln -s /dev/null /dev/console
+
+# systemd reads its arguments as a kernel's command line. This one lets it run on a host with cgroup v1.
+exec /usr/lib/kimg/early-boot SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1
