@@ -1,0 +1,44 @@
+use std::process::Command;
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Ways to run a command to its end.
+pub trait Run {
+    fn outcome(&mut self) -> Outcome;
+
+    /// Its output, or everything it printed if it failed.
+    fn attempt(&mut self) -> Result<String, String> {
+        let Outcome { code, stdout, stderr } = self.outcome();
+        if code == Some(0) { Ok(stdout) } else { Err(format!("exit status {code:?}\n{stdout}{stderr}")) }
+    }
+
+    /// Returns its output.
+    #[track_caller]
+    fn succeeds(&mut self) -> String {
+        match self.attempt() {
+            Ok(stdout) => stdout,
+            Err(printed) => panic!("the command failed with {printed}"),
+        }
+    }
+
+    /// Must exit with status 1. Returns its error output.
+    #[track_caller]
+    fn fails(&mut self) -> String {
+        let outcome = self.outcome();
+        assert_eq!(outcome.code, Some(1), "{outcome:?}");
+        outcome.stderr
+    }
+}
+
+impl Run for Command {
+    fn outcome(&mut self) -> Outcome {
+        let output = self.output().unwrap_or_else(|error| panic!("cannot start {:?}: {error}", self.get_program()));
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Outcome { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
