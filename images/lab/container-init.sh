@@ -22,5 +22,5 @@ done
 ln -s /dev/null /dev/kmsg
 ln -s /dev/null /dev/console
 
-# systemd reads its arguments as a kernel's command line. This one lets it run on a host with cgroup v1.
-exec /usr/lib/kimg/early-boot SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1
+# systemd reads its arguments as a kernel's command line. The first lets it run on a host with cgroup v1.
+exec /usr/lib/kimg/early-boot SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1 systemd.mask=console-getty.service

@@ -9,8 +9,6 @@ use reqwest::blocking::Client;
 
 const NOT_FOUND: &str = "5";
 const ALREADY_EXISTS: &str = "6";
-/// A compression flag and a length come before each message.
-const FRAME_HEADER: usize = 5;
 
 #[derive(Clone)]
 pub struct Containerd(Client);
@@ -42,7 +40,13 @@ impl Containerd {
             Some(_) => bail!("containerd refused {method}: {}", header("grpc-message").unwrap_or_default()),
         }
         let body = response.bytes()?;
-        let message = body.get(FRAME_HEADER..).with_context(|| format!("containerd gave no answer to {method}"))?;
+        let message = first_message(&body).with_context(|| format!("containerd gave no answer to {method}"))?;
         Ok(Some(R::decode(message)?))
     }
+}
+
+/// A compression flag and a length come before each message.
+fn first_message(body: &[u8]) -> Option<&[u8]> {
+    let ([_compressed, length @ ..], rest) = body.split_first_chunk::<5>()?;
+    rest.get(..usize::try_from(u32::from_be_bytes(*length)).ok()?)
 }

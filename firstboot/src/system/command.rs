@@ -22,7 +22,8 @@ fn output(command: &mut Command) -> Result<String> {
     let program = command.get_program().display().to_string();
     let output = command.output().with_context(|| format!("cannot start {program}"))?;
     if !output.status.success() {
-        bail!("{program} failed ({}): {}", output.status, String::from_utf8_lossy(&output.stderr).trim());
+        let complaint = String::from_utf8_lossy(&output.stderr).trim().replace('\n', " | ");
+        bail!("{program} failed ({}): {complaint}", output.status);
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -31,8 +31,8 @@ impl Plan {
             "kind": "InitConfiguration",
             "localAPIEndpoint": { "advertiseAddress": self.address(), "bindPort": ports::API_SERVER },
             "nodeRegistration": { "name": self.name, "criSocket": format!("unix://{}", paths::CONTAINERD_SOCKET) },
-            // kubeadm always makes a token, and a token can become any node. This one cannot log in, and dies at once.
-            "bootstrapTokens": [{ "ttl": "1s", "usages": ["signing"], "groups": [] }],
+            // kubeadm always makes a token, and a token can become any node. This one is never shown, and dies at once.
+            "bootstrapTokens": [{ "ttl": "1s" }],
             // This also sets the start-up probes, which would otherwise kill an API server that is merely slow.
             "timeouts": { "controlPlaneComponentHealthCheck": "30m" },
         })
