@@ -6,21 +6,20 @@ use anyhow::Error;
 use kimg_model::{
     founding::{self, Charter, Found, Log, Quorum, Record, Seat, View, Wait},
     name::Name,
-    node::Peer,
     problem::Problem,
 };
 
-use super::{DATA_FOLDER, peer_url, survey::Survey};
+use super::{DATA_FOLDER, lookout::Lookout, peer_url};
 
 /// An election or a restart takes less, and is no problem.
 pub const GRACE: Duration = Duration::from_secs(10);
+/// Where nothing points to a fault, the machine may just be slow.
+const LONG_GRACE: Duration = Duration::from_secs(60);
 
 pub struct Situation<'a> {
     pub charter: &'a Charter,
     pub view: &'a View,
-    pub peers: &'a [Peer],
-    pub records: &'a Survey<Record>,
-    pub peer_ports: &'a Survey<()>,
+    pub lookout: &'a Lookout,
     /// What the cluster said to this round's request.
     pub refusal: Option<Error>,
     pub stalled_for: Duration,
@@ -40,7 +39,7 @@ impl Situation<'_> {
             Wait::CatchUp => return "etcd to catch up with its cluster".to_owned(),
             Wait::NameTaken(_) | Wait::Conflict | Wait::Removed | Wait::Damaged => return "an operator".to_owned(),
         };
-        if self.peers.is_empty() { what.to_owned() } else { format!("{what} ({})", self.describe_peers()) }
+        if self.lookout.peers.is_empty() { what.to_owned() } else { format!("{what} ({})", self.describe_peers()) }
     }
 
     pub fn problem(&self, wait: &Wait) -> Option<Problem> {
@@ -67,7 +66,7 @@ impl Situation<'_> {
                 "Do not wipe a node that has data. Recover from it as \"When quorum is lost\" in docs/founding.md says",
             ),
             Wait::Stragglers | Wait::Turn(_) => return None,
-            _ if self.stalled_for < GRACE => return None,
+            _ if self.stalled_for < self.grace() => return None,
             Wait::Quorum => Problem::new(
                 "etcd-no-quorum",
                 format!("{} reaches no etcd quorum ({peers})", me.name),
@@ -111,12 +110,18 @@ impl Situation<'_> {
 
     /// A peer that is there, yet cannot be talked to.
     pub fn peer_problem(&self) -> Option<Problem> {
-        let refusal = self.peers.iter().filter(|_| !self.view.serving).find_map(|peer| {
-            let problem = self.records.failure(&peer.name)?.error.downcast_ref::<Problem>()?;
+        let refusal = self.lookout.peers.iter().filter(|_| !self.view.serving).find_map(|peer| {
+            let problem = self.lookout.records.failure(&peer.name)?.error.downcast_ref::<Problem>()?;
             Some(Problem { cause: format!("etcd node {}: {}", peer.name, problem.cause), ..problem.clone() })
         });
-        let closed = self.peers.iter().filter_map(|peer| {
-            let failure = self.peer_ports.failure(&peer.name).filter(|failure| failure.since.elapsed() >= GRACE)?;
+        let closed = self.lookout.peers.iter().filter_map(|peer| {
+            let failure = self.lookout.peer_ports.failure(&peer.name)?;
+            // A port that refuses may belong to an etcd that is still starting.
+            let is_dropped = failure.error.downcast_ref().is_some_and(reqwest::Error::is_timeout);
+            let is_up = self.view.answer(&peer.name).serves().is_some();
+            if failure.since.elapsed() < if is_dropped || is_up { GRACE } else { LONG_GRACE } {
+                return None;
+            }
             Some(format!("{} at {} ({})", peer.name, peer_url(&peer.address), failure.error.root_cause()))
         });
         let closed = list(closed);
@@ -126,6 +131,11 @@ impl Situation<'_> {
                 "Open TCP port 2380 between etcd nodes. If it is open, that node's status says why etcd is down";
             (!closed.is_empty()).then(|| Problem::new("etcd-peer-unreachable", cause, remedy))
         })
+    }
+
+    fn grace(&self) -> Duration {
+        let is_anyone_missing = self.lookout.peers.iter().any(|peer| self.view.answer(&peer.name) == &Record::Unknown);
+        if self.view.running && !is_anyone_missing { LONG_GRACE } else { GRACE }
     }
 
     fn name_taken(&self, seat: &Seat) -> Problem {
@@ -154,7 +164,7 @@ impl Situation<'_> {
 
     fn describe_peers(&self) -> String {
         let me = format!("{} {}", self.charter.me.name, describe(&founding::publish(self.charter, self.view)));
-        let peers = self.peers.iter().map(|peer| match self.view.answers.get(&peer.name) {
+        let peers = self.lookout.peers.iter().map(|peer| match self.view.answers.get(&peer.name) {
             Some(record) => format!("{} {}", peer.name, describe(record)),
             None => format!("{} at {} {}", peer.name, peer.address, self.describe_silence(&peer.name)),
         });
@@ -162,7 +172,7 @@ impl Situation<'_> {
     }
 
     fn describe_silence(&self, peer: &Name) -> String {
-        match self.records.failure(peer).and_then(|failure| failure.error.downcast_ref::<Problem>()) {
+        match self.lookout.records.failure(peer).and_then(|failure| failure.error.downcast_ref::<Problem>()) {
             Some(problem) => format!("refuses: {}", problem.code),
             None => "is silent".to_owned(),
         }

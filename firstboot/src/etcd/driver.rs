@@ -1,15 +1,13 @@
 //! The loop: look, ask, decide, act.
 
 use std::{
-    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use kimg_model::{
-    founding::{self, Attempt, Bootstrap, Charter, Log, Nonce, Record, Seat, Step, View, Wait},
-    name::Host,
+    founding::{self, Attempt, Bootstrap, Charter, Nonce, Record, Seat, Step, View, Wait},
     node::Peer,
     problem::Problem,
 };
@@ -20,9 +18,10 @@ use super::{
     draw_nonce,
     folder::Folder,
     gateway::Gateway,
+    lookout::Lookout,
     patience::Patience,
     service,
-    survey::{Question, Survey},
+    survey::Question,
 };
 use crate::progress::{Progress, as_problem};
 
@@ -34,19 +33,13 @@ const RESTART_PAUSE: Duration = Duration::from_secs(1);
 pub struct Driver {
     settings: Settings,
     charter: Charter,
-    ask: Question<Record>,
     gateway: Gateway,
     folder: Folder,
     member: Member,
     progress: Progress,
 
     view: View,
-    /// Everyone who is asked: the declared nodes, and those that only etcd knows.
-    peers: Vec<Peer>,
-    records: Survey<Record>,
-    peer_ports: Survey<()>,
-    /// The peer that gave this round's roster.
-    voter: Option<Host>,
+    lookout: Lookout,
     patience: Patience,
     /// When etcd was last started, unless it has since been stopped on purpose.
     started: Option<Instant>,
@@ -74,18 +67,14 @@ impl Driver {
             found: settings.found,
         };
         Self {
+            lookout: Lookout::new(&settings, ask),
             settings,
             charter,
-            ask,
             gateway,
             folder: Folder::new(DATA_FOLDER),
             member,
             progress,
             view: View::new(nonce),
-            peers: Vec::new(),
-            records: Survey::new(),
-            peer_ports: Survey::new(),
-            voter: None,
             patience: Patience::new(Instant::now()),
             started: None,
             crash: None,
@@ -117,10 +106,16 @@ impl Driver {
     /// Returns the step that was taken.
     fn round(&mut self) -> Result<Step> {
         self.gateway.refresh()?;
+        let received = self.view.received;
+        let looked = self.lookout.look_here(&mut self.view, &self.gateway, &self.folder);
         // Files that cannot be read may still be the only copy of the data.
-        self.look().inspect_err(|_| self.member.standing().record = Record::Damaged)?;
+        looked.inspect_err(|_| self.member.standing().record = Record::Damaged)?;
+        if self.view.received > received {
+            self.advanced = Instant::now();
+        }
         self.publish();
-        let roster_error = self.ask_peers().err();
+
+        self.lookout.ask_peers(&mut self.view, &self.gateway);
         let memory = founding::remember(&self.charter, &self.view);
         if memory != self.view.memory {
             self.folder.remember(&memory)?;
@@ -129,6 +124,7 @@ impl Driver {
         self.view.has_asked = true;
         self.publish();
 
+        let roster_error = self.lookout.fetch_roster(&mut self.view, &self.gateway).err();
         let mut step = founding::decide(&self.charter, &self.view);
         self.member.standing().is_serving = step == Step::Serve;
         // etcd turns down changes while it elects a leader or has another under way. The next round sees what came of it.
@@ -139,70 +135,6 @@ impl Driver {
         self.keep_time(&step);
         self.report(&step, refusal.or(roster_error));
         Ok(step)
-    }
-
-    fn look(&mut self) -> Result<()> {
-        let view = &mut self.view;
-        let roster = self.gateway.roster(&service::LOOPBACK).ok();
-        view.serving = roster.is_some();
-        view.running = view.serving || service::is_running();
-        let local = Host::Ip(self.settings.address);
-        if let Some(seats) =
-            roster.map(|roster| roster.seats).or_else(|| view.running.then(|| self.gateway.seats(&local).ok())?)
-        {
-            view.own_seats = seats;
-        }
-        view.attempt = self.folder.attempt()?;
-        view.memory = self.folder.memory()?;
-        view.log = self.folder.log(view.running)?;
-        let received = self.folder.received();
-        if received > view.received && matches!(view.attempt, Some(Attempt::Joining(_))) {
-            (view.received, self.advanced) = (received, Instant::now());
-        }
-        Ok(())
-    }
-
-    /// Fails if peers say that they serve, yet none gives its roster.
-    fn ask_peers(&mut self) -> Result<()> {
-        let seats = self.view.own_seats.iter().chain(self.view.roster.iter().flat_map(|roster| &roster.seats));
-        let declared = self.settings.members.iter().chain(&self.settings.founders).cloned();
-        self.peers.clear();
-        for peer in declared.chain(seats.filter_map(Seat::peer)) {
-            let is_known = |known: &Peer| known.name == peer.name || known.address == peer.address;
-            if !is_known(&self.settings.me) && !self.peers.iter().any(is_known) {
-                self.peers.push(peer);
-            }
-        }
-        // A node with data starts etcd whatever its peers say, so it need not wait to hear it.
-        let view = &mut self.view;
-        view.answers = self.records.round(&self.peers, &self.ask, !matches!(view.log, Log::Data(_)));
-
-        let runs_etcd = |peer: &&Peer| match view.answer(&peer.name) {
-            Record::Founding { .. } | Record::Joining { .. } => true,
-            Record::Member { .. } => !view.memory.rivals.contains(&peer.name),
-            _ => false,
-        };
-        let running: Vec<_> = self.peers.iter().filter(runs_etcd).cloned().collect();
-        let gateway = self.gateway.clone();
-        let knock: Question<()> = Arc::new(move |peer| gateway.seats(&peer.address).map(drop));
-        self.peer_ports.round(&running, &knock, false);
-
-        (view.roster, view.has_twin, self.voter) = (None, false, None);
-        let mut outcome = Ok(());
-        for peer in self.peers.iter().filter(|peer| !view.serving && view.answer(&peer.name).serves().is_some()) {
-            match self.gateway.roster(&peer.address) {
-                Ok(roster) => {
-                    let me = &self.settings.me.address;
-                    view.has_twin = !view.running
-                        && roster.seats.iter().any(|seat| seat.address == *me)
-                        && self.gateway.seats(me).is_ok();
-                    (view.roster, self.voter) = (Some(roster), Some(peer.address.clone()));
-                    return Ok(());
-                }
-                Err(error) => outcome = Err(error),
-            }
-        }
-        outcome
     }
 
     fn publish(&self) {
@@ -216,7 +148,7 @@ impl Driver {
 
     /// The outer error is this machine's. The inner one is the cluster's refusal.
     fn act(&mut self, step: &Step) -> Result<Result<()>> {
-        let voter = || self.voter.as_ref().context("no etcd member serves");
+        let voter = || self.lookout.voter();
         let note = |message: String| self.progress.note(&format!("etcd: {message}"));
         match step {
             Step::Adopt(plan) => {
@@ -285,7 +217,7 @@ impl Driver {
         let now = Instant::now();
         let wait = if let Step::Wait(wait) = step { Some(wait) } else { None };
         let is_awaited = |peer: &&Peer| !matches!(wait, Some(Wait::Turn(seat)) if seat.address != peer.address);
-        let answers = self.peers.iter().filter(is_awaited).filter_map(|peer| self.view.answers.get(&peer.name));
+        let answers = self.lookout.peers.iter().filter(is_awaited).filter_map(|peer| self.view.answers.get(&peer.name));
         self.view.overdue = self.patience.overdue(wait, answers, now);
         if matches!(
             step,
@@ -302,9 +234,7 @@ impl Driver {
         let situation = Situation {
             charter: &self.charter,
             view: &self.view,
-            peers: &self.peers,
-            records: &self.records,
-            peer_ports: &self.peer_ports,
+            lookout: &self.lookout,
             refusal,
             stalled_for: self.advanced.elapsed(),
         };

@@ -4,6 +4,7 @@ mod diagnosis;
 mod driver;
 mod folder;
 mod gateway;
+mod lookout;
 mod patience;
 mod service;
 mod survey;

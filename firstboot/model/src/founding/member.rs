@@ -35,6 +35,8 @@ pub(super) fn quorum(view: &View) -> Quorum {
         view.own_seats.iter().filter(|seat| !seat.is_learner).partition(|seat| is_gone(seat));
     if view.serving {
         Quorum::Held
+    } else if !view.running {
+        Quorum::Stopped
     } else if !gone.is_empty() && left.len() < majority(gone.len() + left.len()) {
         Quorum::Lost
     } else {

@@ -90,6 +90,8 @@ pub enum Quorum {
     Missing,
     /// Too many voters have lost their data. Only an operator can help.
     Lost,
+    /// The node's own etcd does not run.
+    Stopped,
 }
 
 impl Record {
