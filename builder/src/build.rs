@@ -1,6 +1,7 @@
-//! `kimg build`, `check` and `lock`.
+//! `kimg build`, `check`, `lock` and `bundle`.
 
 use std::{
+    collections::BTreeSet,
     path::{Path, PathBuf},
     time::Instant,
 };
@@ -8,16 +9,19 @@ use std::{
 use anyhow::{Result, bail, ensure};
 
 use crate::{
+    bundle,
     layers::{self, Firstboot},
     lock::{self, Lock, Wanted},
     outputs::{self, Format},
     recipe::Recipe,
+    reports::{self, Contents},
     sources::Sources,
     store::Store,
 };
 
 #[derive(clap::Args)]
 pub struct Build {
+    /// A recipe, or a bundle
     recipe: PathBuf,
     /// Where the outputs go [default: out/NAME]
     #[arg(long, value_name = "DIR")]
@@ -28,23 +32,43 @@ pub struct Build {
     /// Fail if the lock is missing or does not fit the recipe
     #[arg(long)]
     locked: bool,
-    /// Use no network. Implies --locked
+    /// Use only the cache and the bundle beside the recipe. Implies --locked
     #[arg(long)]
     offline: bool,
 }
 
 pub fn build(options: &Build) -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "`kimg build` needs Linux");
+    build_image(options).map_err(|error| match format!("{error:#}").contains("No space left on device") {
+        true => error.context("a disk is full; make room for the output folder, the cache (KIMG_CACHE) and TMPDIR"),
+        false => error,
+    })
+}
+
+fn build_image(options: &Build) -> Result<()> {
     let started = Instant::now();
-    let recipe = Recipe::load(&options.recipe)?;
-    let firstboot = Firstboot::locate()?;
     let store = Store::open_default()?;
-    let sources = Sources { recipe: &recipe, store: &store, offline: options.offline };
-    let lock = current_lock(&sources, &lock_path(&options.recipe), options.locked || options.offline)?;
+    let (recipe, lock_path, offline) = if bundle::is_bundle(&options.recipe) {
+        let bundle = bundle::open(&options.recipe, &store)?;
+        (bundle.recipe()?, bundle.lock_path(), true)
+    } else {
+        let (recipe, mut lock_path) = (Recipe::load(&options.recipe)?, lock_path(&options.recipe));
+        let beside = options.recipe.with_extension(bundle::EXTENSION);
+        if options.offline && beside.exists() {
+            let bundle = bundle::open(&beside, &store)?;
+            lock_path = if lock_path.exists() { lock_path } else { bundle.lock_path() };
+        }
+        (recipe, lock_path, options.offline)
+    };
+    warn(&recipe);
+    let firstboot = Firstboot::locate()?;
+    let sources = Sources { recipe: &recipe, store: &store, offline };
+    let lock = current_lock(&sources, &lock_path, options.locked || offline)?;
     let baked = layers::bake(&sources, &lock, &firstboot)?;
 
     let out = options.out.clone().unwrap_or_else(|| Path::new("out").join(recipe.name.as_str()));
     let kernel_args: Vec<_> = recipe.os.kernel_args.iter().map(|argument| argument.get_ref().clone()).collect();
+    let attachments = reports::attachments(&Contents::of(&recipe, &lock, &baked)?, &baked.image)?;
     let job = outputs::Job {
         image: &baked.image,
         layers: &baked.layers,
@@ -52,6 +76,7 @@ pub fn build(options: &Build) -> Result<()> {
         slot_size: recipe.disk.slot_size.map(|size| size.0),
         kernel_args: &kernel_args,
         formats: if options.format.is_empty() { recipe.formats() } else { &options.format },
+        attachments: &attachments,
         store: &store,
     };
     outputs::write(&job, &out)?;
@@ -60,16 +85,45 @@ pub fn build(options: &Build) -> Result<()> {
     Ok(())
 }
 
-pub fn check(path: &Path) -> Result<()> {
+fn warn(recipe: &Recipe) {
+    recipe.manifests.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+}
+
+pub fn check(path: &Path, json: bool) -> Result<()> {
     let recipe = Recipe::load(path)?;
+    let images: BTreeSet<_> = recipe.images().into_iter().map(|image| image.reference).collect();
+    if json {
+        let (name, warnings) = (&recipe.name, &recipe.manifests.warnings);
+        println!(
+            "{:#}",
+            serde_json::json!({ "name": name, "kubernetes": recipe.version(), "images": images, "warnings": warnings })
+        );
+        return Ok(());
+    }
+    warn(&recipe);
     println!("{} is a valid recipe: {}, with Kubernetes {}", path.display(), recipe.name, recipe.version());
+    images.iter().for_each(|image| println!("  {image}"));
+    Ok(())
+}
+
+pub fn bundle(path: &Path, out: Option<PathBuf>, locked: bool) -> Result<()> {
+    let (recipe, store) = (Recipe::load(path)?, Store::open_default()?);
+    warn(&recipe);
+    let sources = Sources { recipe: &recipe, store: &store, offline: false };
+    let out = out.unwrap_or_else(|| path.with_extension(bundle::EXTENSION));
+    bundle::write(&sources, path, &current_lock(&sources, &lock_path(path), locked)?, &out)?;
+    eprintln!(
+        "to build from it, a machine needs kimg, kimg-firstboot and these packages: {}",
+        bundle::HOST_PACKAGES.join(" ")
+    );
+    println!("{}", out.display());
     Ok(())
 }
 
 pub fn lock(path: &Path) -> Result<()> {
     let (recipe, store) = (Recipe::load(path)?, Store::open_default()?);
     let sources = Sources { recipe: &recipe, store: &store, offline: false };
-    lock::resolve(&sources, &Wanted::by(&recipe)?, None)?.save(&lock_path(path))?;
+    lock::resolve(&sources, &Wanted::by(&recipe, &store)?, None)?.save(&lock_path(path))?;
     println!("{}", lock_path(path).display());
     Ok(())
 }
@@ -80,7 +134,7 @@ fn lock_path(recipe: &Path) -> PathBuf {
 
 /// The lock at `path`, brought in line with the recipe unless it is `frozen`.
 fn current_lock(sources: &Sources, path: &Path, frozen: bool) -> Result<Lock> {
-    let wanted = Wanted::by(sources.recipe)?;
+    let wanted = Wanted::by(sources.recipe, sources.store)?;
     let old = Lock::load(path)?;
     match (&old, old.as_ref().map(|old| wanted.stale_in(old)).unwrap_or_default()) {
         (Some(old), stale) if stale.is_empty() => return Ok(old.clone()),

@@ -2,6 +2,7 @@
 
 mod atomic;
 mod build;
+mod bundle;
 mod cluster;
 mod disk;
 mod lab;
@@ -13,6 +14,7 @@ mod parallel;
 mod program;
 mod progress;
 mod recipe;
+mod reports;
 mod rootfs;
 mod size;
 mod sources;
@@ -29,9 +31,48 @@ enum Command {
     /// Build an image from a recipe
     Build(build::Build),
     /// Validate a recipe, downloading nothing
-    Check { recipe: PathBuf },
+    Check {
+        recipe: PathBuf,
+        /// Print the report as JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Choose every version again, and write the lock beside the recipe
     Lock { recipe: PathBuf },
+    /// Pack everything that a build reads into one file, for building offline
+    Bundle {
+        recipe: PathBuf,
+        /// Where the bundle goes [default: beside the recipe]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+        /// Fail if the lock is missing or does not fit the recipe
+        #[arg(long)]
+        locked: bool,
+    },
+    /// Show what a build holds, with sizes
+    Inspect {
+        dir: PathBuf,
+        /// Print the report as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show what changed between two builds
+    Diff {
+        before: PathBuf,
+        after: PathBuf,
+        /// Print the report as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check a build's files against their digests
+    Verify {
+        dir: PathBuf,
+        /// Print the report as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Upload a build's OCI image to a registry
+    Push { dir: PathBuf, reference: oci::Reference },
     /// Make and operate a cluster
     Cluster {
         #[command(subcommand)]
@@ -57,8 +98,13 @@ fn main() -> ExitCode {
     kimg_model::pki::tls_provider().install_default().ok();
     let outcome = match Command::parse() {
         Command::Build(options) => build::build(&options),
-        Command::Check { recipe } => build::check(&recipe),
+        Command::Check { recipe, json } => build::check(&recipe, json),
         Command::Lock { recipe } => build::lock(&recipe),
+        Command::Bundle { recipe, out, locked } => build::bundle(&recipe, out, locked),
+        Command::Inspect { dir, json } => reports::inspect(&dir, json),
+        Command::Diff { before, after, json } => reports::diff(&before, &after, json),
+        Command::Verify { dir, json } => reports::verify(&dir, json),
+        Command::Push { dir, reference } => reports::push(&dir, &reference),
         Command::Cluster { command, folder } => cluster::run(command, &folder),
         Command::Kubectl { image, folder, arguments } => cluster::kubectl::run(&folder, image, &arguments),
         Command::Lab(command) => lab::run(command),

@@ -2,7 +2,7 @@
 
 use std::{
     ops::Range,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
@@ -12,6 +12,8 @@ use anyhow::anyhow;
 #[derive(Clone, Debug, Default)]
 pub struct Texts {
     files: Vec<Text>,
+    /// Stands for `/` when the files came in a bundle.
+    root: Option<PathBuf>,
     /// The page that lists their keys.
     manual: &'static str,
 }
@@ -23,9 +25,29 @@ struct Text {
     start: usize,
 }
 
+/// An absolute path with no `..` in it, made without looking at the disk.
+pub fn full_path(path: &Path) -> std::io::Result<PathBuf> {
+    std::path::absolute(path).map(|path| without_parent_steps(&path))
+}
+
+fn without_parent_steps(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut full, part| {
+        if part == Component::ParentDir {
+            _ = full.pop()
+        } else {
+            full.push(part)
+        }
+        full
+    })
+}
+
 impl Texts {
     pub fn new(manual: &'static str) -> Self {
-        Self { files: Vec::new(), manual }
+        Self { files: Vec::new(), manual, root: None }
+    }
+
+    pub fn under(self, root: Option<&Path>) -> Self {
+        Self { root: root.map(PathBuf::from), ..self }
     }
 
     /// Returns the content, indented to its place in the range.
@@ -45,8 +67,13 @@ impl Texts {
         &self.files[self.files.partition_point(|text| text.start <= offset) - 1]
     }
 
-    pub fn folder_of(&self, span: Range<usize>) -> &Path {
-        self.at(span.start).path.parent().unwrap_or(Path::new(""))
+    /// Finds a path that is written at `span`.
+    pub fn locate(&self, span: Range<usize>, path: &Path) -> PathBuf {
+        let folder = self.at(span.start).path.parent().unwrap_or(Path::new(""));
+        let Some(root) = &self.root else { return folder.join(path) };
+        let original =
+            without_parent_steps(&Path::new("/").join(folder.strip_prefix(root).unwrap_or(folder)).join(path));
+        root.iter().chain(original.iter().skip(1)).collect()
     }
 
     /// `FILE:LINE`.

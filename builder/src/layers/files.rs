@@ -1,4 +1,4 @@
-//! The user's own files.
+//! The user's own files and settings.
 
 use std::{
     os::unix::fs::PermissionsExt,
@@ -21,24 +21,30 @@ pub fn tree(recipe: &Recipe, below: &Tree, store: &Store) -> Result<(Tree, Vec<P
         let (from, to) = (recipe.locate(&file.from), file.to.get_ref());
         let name = from.file_name().filter(|_| to.is_folder && !from.is_dir());
         let to = name.map_or_else(|| to.path.clone(), |name| to.path.join(name));
-        layer.copy(&fs::canonicalize(from)?, &to, file).map_err(|error| {
-            let error = format!("{error:#}");
-            let (message, hint) = error.split_once("; ").unwrap_or((&error, "check `from` and `to`"));
-            recipe.mistake(&file.to, message, hint)
-        })?;
+        layer.copy(&fs::canonicalize(from)?, &to, file).map_err(|error| recipe.blame(&file.to, error))?;
     }
+    super::settings::add(&mut layer, recipe)?;
     let executable = |entry: &Entry| matches!(entry.kind, Kind::File(_)) && entry.mode & 0o111 != 0;
     let programs = layer.tree.list("/").filter(|(_, entry)| executable(entry)).map(|(path, _)| path.into()).collect();
     Ok((layer.tree, programs))
 }
 
-struct Files<'a> {
-    tree: Tree,
-    below: &'a Tree,
+pub struct Files<'a> {
+    pub tree: Tree,
+    pub below: &'a Tree,
     spool: Spool,
 }
 
 impl Files<'_> {
+    pub fn write(&mut self, path: impl AsRef<Path>, text: impl AsRef<str>, mode: u32) -> Result<()> {
+        let entry = self.spool.file(text.as_ref().as_bytes(), mode)?;
+        place(&mut self.tree, self.below, path.as_ref(), entry).map(drop)
+    }
+
+    pub fn link(&mut self, path: &Path, target: PathBuf) -> Result<()> {
+        place(&mut self.tree, self.below, path, Entry::new(Kind::Symlink(target), 0o777)).map(drop)
+    }
+
     /// Only the executable bit is taken from this machine: owner, time and umask would differ on the next one.
     fn copy(&mut self, from: &Path, to: &Path, file: &File) -> Result<()> {
         let metadata = fs::symlink_metadata(from)?;

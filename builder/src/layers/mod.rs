@@ -7,6 +7,7 @@ pub mod kubernetes;
 mod node;
 mod os;
 mod proof;
+mod settings;
 
 use std::path::PathBuf;
 
@@ -20,6 +21,7 @@ use serde::Serialize;
 
 use crate::{
     lock::Lock,
+    oci::{COMPOSED, Stored},
     outputs::Layer,
     rootfs::Tree,
     sources::Sources,
@@ -30,7 +32,14 @@ use crate::{
 pub struct Baked {
     pub image: Image,
     pub layers: Vec<Layer>,
+    pub containers: Vec<Stored>,
     pub tools: PathBuf,
+}
+
+impl Baked {
+    pub fn has_composed_images(&self) -> bool {
+        self.containers.iter().any(|image| image.names[0].starts_with(COMPOSED))
+    }
 }
 
 pub fn bake(sources: &Sources, lock: &Lock, firstboot: &Firstboot) -> Result<Baked> {
@@ -38,11 +47,12 @@ pub fn bake(sources: &Sources, lock: &Lock, firstboot: &Firstboot) -> Result<Bak
     let os = os::layer(sources, &lock.os)?;
     let kubernetes = kubernetes::layer(sources, &lock.kubernetes)?;
     let required = kubernetes::required_images(sources, &lock.kubernetes)?;
-    let (containers, images) = containers::layer(sources, lock, &required)?;
+    let stored = containers::images(sources, lock, &required)?;
 
     let below = Tree::open([&os.tar])?;
     let (files, own_programs) = files::tree(recipe, &below, store)?;
     let files = scratch_layer("files", &files, store)?;
+    let (containers, images) = containers::layer(sources, lock, &stored)?;
 
     let version_of = |name: &str| {
         let download = lock.kubernetes.named(name).or_else(|| lock.os.named(&format!("{name}-server")))?;
@@ -63,6 +73,7 @@ pub fn bake(sources: &Sources, lock: &Lock, firstboot: &Firstboot) -> Result<Bak
             coredns_version: version_of("coredns").map_or_else(|| required.version_of("coredns"), Ok)?,
         },
         containers: images,
+        components: recipe.components.clone(),
     };
     let others = [&os, &kubernetes, &containers, &files].map(|layer| layer.digest);
     image.id = store::key(&(&image, others, node::inputs(firstboot)))?;
@@ -70,7 +81,7 @@ pub fn bake(sources: &Sources, lock: &Lock, firstboot: &Firstboot) -> Result<Bak
 
     proof::programs_start(&Tree::open([&os.tar, &kubernetes.tar, &kimg.tar, &files.tar])?, &own_programs)?;
     let tools = debs::unpacked(sources, &lock.tools)?;
-    Ok(Baked { image, layers: vec![os, kubernetes, containers, kimg, files], tools })
+    Ok(Baked { image, layers: vec![os, kubernetes, containers, kimg, files], containers: stored, tools })
 }
 
 /// A layer that is made once for its inputs.

@@ -1,17 +1,24 @@
 //! Every input of a build, pinned by digest. It names paths inside repositories and never a mirror.
 
 mod resolve;
+mod wanted;
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use kimg_model::{digest::Digest, version::check_format};
-pub use resolve::{Wanted, resolve};
+use kimg_model::{digest::Digest, name::Name, version::check_format};
+pub use resolve::resolve;
 use serde::{Deserialize, Serialize};
+pub use wanted::Wanted;
 
-use crate::atomic;
+use crate::{
+    atomic,
+    oci::{Reference, Stored},
+    recipe::read_text,
+};
 
 const FORMAT: u32 = 1;
+const MAX_SIZE: u64 = 64 << 20;
 const HEADER: &str = "# Written by kimg from the recipe beside it. `kimg lock` renews it.\n";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +33,22 @@ pub struct Lock {
     pub container_parts: Part,
     /// What shapes the disk.
     pub tools: Part,
+    /// The official images that kubeadm lists.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kubernetes_images: Vec<Pulled>,
+    /// The user's, in order of name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Pulled>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub archives: Vec<Stored>,
+}
+
+/// An image in a registry.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pulled {
+    pub reference: Reference,
+    #[serde(flatten)]
+    pub image: Stored,
 }
 
 /// Downloads that were chosen together. A change to the recipe renews only the parts that it concerns.
@@ -53,11 +76,17 @@ pub enum Repository {
     Debian,
     DebianSecurity,
     CondaForge,
+    Kubernetes,
+    Etcd,
+    /// One of `[[os.repositories]]`.
+    Recipe(Name),
+    /// A file that the recipe names.
+    Local,
 }
 
 impl Repository {
     pub fn is_apt(&self) -> bool {
-        matches!(self, Self::Debian | Self::DebianSecurity)
+        matches!(self, Self::Debian | Self::DebianSecurity | Self::Recipe(_))
     }
 }
 
@@ -82,11 +111,19 @@ impl Lock {
         if !path.exists() {
             return Ok(None);
         }
-        let text = fs_err::read_to_string(path)?;
+        let text = read_text(path, MAX_SIZE)?;
         let damaged = || format!("{} is damaged; `kimg lock` writes it afresh", path.display());
         let Versioned { format } = toml::from_str(&text).with_context(damaged)?;
         check_format(&path.display().to_string(), format, FORMAT).map_err(anyhow::Error::msg)?;
         toml::from_str(&text).with_context(damaged)
+    }
+
+    pub fn parts(&self) -> [&Part; 4] {
+        [&self.os, &self.kubernetes, &self.container_parts, &self.tools]
+    }
+
+    pub fn pulled(&self) -> impl Iterator<Item = &Pulled> {
+        self.kubernetes_images.iter().chain(&self.images)
     }
 
     pub fn to_text(&self) -> Result<String> {

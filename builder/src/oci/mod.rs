@@ -1,23 +1,37 @@
 //! Container images: their names and documents.
 
+mod reference;
+mod select;
+
+use std::io::{BufRead, BufReader, Read};
+
 use anyhow::{Context, Result, ensure};
 use kimg_model::{
     digest::Digest,
     image::{BakedImage, Blob},
 };
+pub use reference::{COMPOSED, DOCKER_HUB, Reference, registry_name};
+pub use select::{Descriptor, Document, Kind, MAX_DOCUMENT_SIZE, Platform, select};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::store::Store;
 
+pub const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 pub const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
 pub const LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
+pub const MANIFEST_TYPES: [&str; 4] = [
+    INDEX,
+    MANIFEST,
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+];
 
 /// An image for one platform, with every blob pinned.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stored {
-    /// In full. There is at least one.
+    /// In full.
     pub names: Vec<String>,
     /// The indexes that lead to the manifest, outermost first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -28,18 +42,19 @@ pub struct Stored {
 }
 
 #[derive(Deserialize)]
-struct Config {
-    rootfs: RootFs,
+pub struct Config {
+    pub rootfs: RootFs,
 }
 
 #[derive(Deserialize)]
-struct RootFs {
-    diff_ids: Vec<Digest>,
+pub struct RootFs {
+    #[serde(default)]
+    pub diff_ids: Vec<Digest>,
 }
 
 impl Stored {
     /// Gives a config and its layers a manifest.
-    pub fn assemble(names: Vec<String>, config: &[u8], layers: Vec<Blob>, store: &Store) -> Result<Self> {
+    pub fn assemble(config: &[u8], layers: Vec<Blob>, store: &Store) -> Result<Self> {
         let add = |media_type: &str, bytes: &[u8]| {
             store.add(bytes).map(|pin| Blob { media_type: media_type.to_owned(), digest: pin.digest, size: pin.size })
         };
@@ -53,7 +68,25 @@ impl Stored {
             "layers": Vec::from_iter(layers.iter().map(descriptor)),
         });
         let manifest = add(MANIFEST, &serde_json::to_vec(&manifest)?)?;
-        Ok(Self { names, indexes: Vec::new(), manifest, config, layers })
+        Ok(Self { names: Vec::new(), indexes: Vec::new(), manifest, config, layers })
+    }
+
+    /// Adds every name under which a pod may ask for it in the repository of `reference`.
+    pub fn named(mut self, reference: &Reference) -> Self {
+        let by_digest = self.indexes.iter().chain([&self.manifest]).map(|blob| reference.by_digest(blob.digest));
+        let names: Vec<_> =
+            reference.by_tag().into_iter().chain(by_digest).filter(|name| !self.names.contains(name)).collect();
+        self.names.extend(names);
+        self
+    }
+
+    /// What its names point at.
+    pub fn target(&self) -> &Blob {
+        self.indexes.first().unwrap_or(&self.manifest)
+    }
+
+    pub fn has_digest(&self, digest: Digest) -> bool {
+        self.indexes.iter().chain([&self.manifest]).any(|blob| blob.digest == digest)
     }
 
     /// Everything but the layers.
@@ -77,10 +110,23 @@ impl Stored {
         );
         Ok(BakedImage {
             names: self.names.clone(),
-            target: self.indexes.first().unwrap_or(&self.manifest).clone(),
+            target: self.target().clone(),
+            inner_indexes: self.indexes.iter().skip(1).cloned().collect(),
             manifest: self.manifest.clone(),
             config: self.config.clone(),
             layers,
         })
     }
+}
+
+/// Goes by the first bytes, as containerd does, because media types are often wrong.
+pub fn decompress<'a>(bytes: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
+    let mut bytes = BufReader::with_capacity(256 << 10, bytes);
+    Ok(match bytes.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            Box::new(zstd::Decoder::with_buffer(bytes)?)
+        }
+        _ => Box::new(bytes),
+    })
 }

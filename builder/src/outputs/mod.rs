@@ -1,6 +1,6 @@
 //! The output folder of a build: disks, the OCI image, and the files that describe them.
 
-mod checksums;
+pub mod checksums;
 mod description;
 mod format;
 mod oci;
@@ -42,6 +42,8 @@ pub struct Job<'a> {
     pub slot_size: Option<u64>,
     pub kernel_args: &'a [String],
     pub formats: &'a [Format],
+    /// Further files for the folder, by name.
+    pub attachments: &'a [(&'static str, String)],
     pub store: &'a Store,
 }
 
@@ -99,6 +101,8 @@ fn stage(job: &Job, out_dir: &Path) -> Result<Staging> {
         root_hash: root.hash,
     };
     Description { image: job.image.clone(), disk }.save(&staged)?;
+
+    job.attachments.iter().try_for_each(|(name, text)| fs_err::write(staged.join(name), text))?;
 
     step("taking checksums", || checksums::write(&staged))?;
     Ok(staging)

@@ -37,6 +37,7 @@ impl Receipt {
                 job.slot_size,
                 job.kernel_args,
                 job.formats,
+                job.attachments,
             ))?,
             out_dir,
         })

@@ -1,13 +1,19 @@
 //! What no single value's type can check.
 
-use anyhow::Result;
+use std::collections::BTreeSet;
 
-use super::{MINOR_VERSIONS, RELATIVE, Recipe};
+use anyhow::Result;
+use kimg_model::version::KubeVersion;
+
+use super::{RELATIVE, Recipe, Source};
+
+const OLDEST_ETCD: KubeVersion = KubeVersion { major: 3, minor: 5, patch: 24 };
+const UNIT_KINDS: [&str; 9] = ["automount", "mount", "path", "service", "slice", "socket", "swap", "target", "timer"];
 
 pub fn check(recipe: &Recipe) -> Result<()> {
     let version = recipe.version();
     if !Recipe::supports(version) {
-        let known: Vec<_> = MINOR_VERSIONS.map(|minor| format!("1.{minor}")).collect();
+        let known: Vec<_> = Recipe::MINOR_VERSIONS.map(|minor| format!("1.{minor}")).collect();
         let message = format!("this kimg cannot bake Kubernetes {version}");
         return Err(recipe.mistake(
             &recipe.kubernetes.version,
@@ -24,7 +30,29 @@ pub fn check(recipe: &Recipe) -> Result<()> {
             return Err(recipe.mistake(argument, "this is not one kernel argument", hint));
         }
     }
-    for path in recipe.files.iter().map(|file| &file.from) {
+    if let Some(etcd) = &recipe.kubernetes.etcd_version {
+        if recipe.kubernetes.source == Source::Packages {
+            return Err(recipe.mistake(
+                etcd,
+                "with source = \"packages\", etcd is the one that Debian has",
+                "remove this key",
+            ));
+        }
+        if *etcd.get_ref() < OLDEST_ETCD {
+            return Err(recipe.mistake(etcd, "kubeadm refuses so old an etcd", format!("use {OLDEST_ETCD} or later")));
+        }
+    }
+    for unit in &recipe.os.units {
+        if !unit.get_ref().extension().is_some_and(|ending| UNIT_KINDS.iter().any(|kind| ending == *kind)) {
+            let hint = "a unit's name ends in its kind, such as .service; put drop-ins under [[files]]";
+            return Err(recipe.mistake(unit, "this is not a systemd unit", hint));
+        }
+    }
+    let mut names = BTreeSet::new();
+    if let Some(twin) = recipe.os.repositories.iter().find(|repository| !names.insert(&repository.name)) {
+        return Err(recipe.mistake(&twin.key, format!("two repositories are named {}", twin.name), "rename one"));
+    }
+    for path in &Vec::from_iter(recipe.named_files()) {
         let found = recipe.locate(path);
         if let Err(error) = found.metadata() {
             return Err(recipe.mistake(path, format!("cannot read {}: {error}", found.display()), RELATIVE));

@@ -15,8 +15,8 @@ use crate::texts::Texts;
 const MAX_SIZE: u64 = 1 << 20;
 const MAX_EXTENDS: usize = 16;
 
-pub fn load(path: &Path) -> Result<Recipe> {
-    let mut texts = Texts::new("docs/recipe.md");
+pub fn load(path: &Path, root: Option<&Path>) -> Result<Recipe> {
+    let mut texts = Texts::new("docs/recipe.md").under(root);
     let mut chain = vec![texts.add(path, read_text(path, MAX_SIZE)?)];
     while let Some(base) = base_of(&chain[chain.len() - 1], &texts)? {
         let mistake = |message: &str, hint| texts.mistake(base.span(), message, hint);
@@ -24,7 +24,7 @@ pub fn load(path: &Path) -> Result<Recipe> {
             let message = format!("`extends` goes more than {MAX_EXTENDS} recipes deep");
             return Err(mistake(&message, "look for recipes that extend each other in a circle"));
         }
-        let path = texts.folder_of(base.span()).join(base.get_ref());
+        let path = texts.locate(base.span(), base.get_ref().as_ref());
         let text = read_text(&path, MAX_SIZE).map_err(|error| mistake(&format!("{error:#}"), super::RELATIVE))?;
         chain.push(texts.add(&path, text));
     }

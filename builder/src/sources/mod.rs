@@ -1,15 +1,23 @@
 //! Where inputs come from. Everything that is fetched goes into the store, checked against its digest.
 
+pub mod archive;
 pub mod conda;
 pub mod debian;
 pub mod http;
+pub mod registry;
 mod settings;
+pub mod upstream;
+
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 use debian::Archives;
+use kimg_model::image::Blob;
+use registry::Puller;
 
 use crate::{
-    lock::{Download, Repository},
+    lock::{Download, Lock, Repository},
+    oci::{Kind, Stored},
     parallel, progress,
     recipe::Recipe,
     size::Size,
@@ -25,7 +33,11 @@ pub struct Sources<'a> {
 impl Sources<'_> {
     /// Downloads those that the store lacks.
     pub fn fetch(&self, downloads: &[Download]) -> Result<()> {
-        let missing: Vec<_> = downloads.iter().filter(|download| !self.store.has(download.digest)).collect();
+        let mut seen = BTreeSet::new();
+        let missing: Vec<_> = downloads
+            .iter()
+            .filter(|download| seen.insert(download.digest) && !self.store.has(download.digest))
+            .collect();
         let Some(first) = missing.first() else { return Ok(()) };
         self.require_network(&format!("{} {}", first.name, first.version))?;
         let from_apt = missing.iter().any(|download| download.repository.is_apt());
@@ -43,6 +55,8 @@ impl Sources<'_> {
     fn download(&self, download: &Download, archives: &Archives) -> Result<()> {
         let mirror = match &download.repository {
             Repository::CondaForge => conda::mirror()?,
+            Repository::Kubernetes => upstream::kubernetes_mirror()?,
+            Repository::Etcd => upstream::etcd_mirror()?,
             apt => {
                 return debian::download(self.store, &format!("{}/{}", archives.url_of(apt)?, download.path), download);
             }
@@ -51,7 +65,30 @@ impl Sources<'_> {
         http::download(self.store, download.digest, Some(download.size), |offset| http::get(&url, offset)).map(drop)
     }
 
-    pub fn require_network(&self, what: &str) -> Result<()> {
+    /// Downloads the `chosen` blobs of the lock's images, where the store lacks them.
+    pub fn pull(&self, lock: &Lock, chosen: impl Fn(&Stored) -> Vec<&Blob>) -> Result<()> {
+        let pulled: Vec<_> = lock.pulled().collect();
+        let pullers = pulled.iter().map(|it| Puller::new(&it.reference, self.store)).collect::<Result<Vec<_>>>()?;
+        let (mut missing, mut seen) = (Vec::new(), BTreeSet::new());
+        for (pulled, puller) in pulled.iter().zip(&pullers) {
+            let absent =
+                chosen(&pulled.image).into_iter().filter(|it| seen.insert(it.digest) && !self.store.has(it.digest));
+            missing.extend(absent.map(|blob| (pulled, puller, blob)));
+        }
+        let Some((first, ..)) = missing.first() else { return Ok(()) };
+        self.require_network(&first.reference.to_string())?;
+        let size = Size(missing.iter().map(|(.., blob)| blob.size).sum());
+        progress::step(&format!("downloading container images ({size})"), || {
+            parallel::map(&missing, |&(pulled, puller, blob)| {
+                let is_manifest = *blob == pulled.image.manifest || pulled.image.indexes.contains(blob);
+                let fetched = puller.fetch(blob, if is_manifest { Kind::Manifest } else { Kind::Blob });
+                fetched.with_context(|| format!("cannot download {} of {}", blob.digest, pulled.reference))
+            })
+        })?;
+        Ok(())
+    }
+
+    fn require_network(&self, what: &str) -> Result<()> {
         if self.offline {
             bail!("{what} is not in the cache, and the build is offline; make a bundle with `kimg bundle`");
         }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{digest::Digest, name::Name, version::KubeVersion};
+use crate::{digest::Digest, name::Name, node::Components, version::KubeVersion};
 
 pub const FORMAT: u32 = 1;
 
@@ -28,6 +28,9 @@ pub struct Image {
     pub architecture: String,
     pub kubernetes: Kubernetes,
     pub containers: Vec<BakedImage>,
+    /// The recipe's. A cluster file's win over them.
+    #[serde(default, skip_serializing_if = "Components::is_empty")]
+    pub components: Components,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +60,9 @@ pub struct BakedImage {
     pub names: Vec<String>,
     /// What the names point at: an index, or the manifest itself.
     pub target: Blob,
+    /// Indexes between the target and the manifest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inner_indexes: Vec<Blob>,
     /// The manifest for this architecture.
     pub manifest: Blob,
     pub config: Blob,

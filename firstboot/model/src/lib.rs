@@ -5,6 +5,7 @@ pub mod digest;
 pub mod founding;
 pub mod image;
 pub mod join;
+pub mod manifest;
 pub mod name;
 pub mod network;
 pub mod node;

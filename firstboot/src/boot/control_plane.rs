@@ -13,7 +13,7 @@ use time::OffsetDateTime;
 use super::Boot;
 use crate::{
     agent::{admission::Admission, balancer::BalancedEtcd},
-    kubernetes::{api::Api, cluster_objects, control_plane, kubelet},
+    kubernetes::{api::Api, cluster_objects, control_plane, kubelet, manifests},
 };
 
 /// How long a new control plane listens for a running cluster. At founding there is none.
@@ -64,7 +64,9 @@ impl Boot {
         admission.api = own_server;
         progress.until("join", || admission.write_own_node(&plan.grant, &request));
         progress.retry("add-ons", || cluster_objects::ensure(plan, &admission.api, progress));
+        let own_server = admission.api.clone();
         routes.admission.get_or_init(|| Admission { api: any_server, ..admission });
+        manifests::start(plan.image.id, own_server, progress);
     }
 
     fn admission(&self, keys: &ControlPlaneKeys) -> Result<Admission> {

@@ -57,7 +57,7 @@ impl Containerd {
             self.link_layer(layer, chain_id, parent)?;
             parent = Some(chain_id);
         }
-        for blob in [&image.config, &image.manifest, &image.target] {
+        for blob in [&image.config, &image.manifest, &image.target].into_iter().chain(&image.inner_indexes) {
             self.store(blob)?;
         }
         let Blob { media_type, digest, size } = image.target.clone();

@@ -4,6 +4,7 @@ pub mod api;
 pub mod cluster_objects;
 pub mod control_plane;
 pub mod kubelet;
+pub mod manifests;
 pub mod objects;
 
 mod kubeadm;

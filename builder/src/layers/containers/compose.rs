@@ -80,7 +80,7 @@ fn compose(name: &str, definition: &Definition, parts: &Tree, architecture: &str
         "config": { "Entrypoint": definition.entrypoint, "Cmd": definition.cmd, "User": definition.user, "Env": [SEARCH_PATH] },
         "rootfs": { "type": "layers", "diff_ids": [layer.digest] },
     });
-    Stored::assemble(vec![name.to_owned()], &serde_json::to_vec(&config)?, vec![layer], store)
+    Ok(Stored { names: vec![name.to_owned()], ..Stored::assemble(&serde_json::to_vec(&config)?, vec![layer], store)? })
 }
 
 fn root(definition: &Definition, parts: &Tree, store: &Store) -> Result<Tree> {

@@ -1,20 +1,21 @@
 //! Container images, unpacked where containerd will use them.
 
 mod compose;
-pub mod unpack;
+mod gather;
+mod unpack;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::Path,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+pub use gather::images;
 use kimg_model::{
     digest::Digest,
-    image::{BLOBS_DIR, BakedImage, LAYERS_DIR, STABLE_COREDNS, STABLE_KUBE_PROXY},
+    image::{BLOBS_DIR, BakedImage, LAYERS_DIR},
 };
 
-use super::kubernetes::RequiredImages;
 use crate::{
     lock::Lock,
     oci::Stored,
@@ -25,26 +26,15 @@ use crate::{
     store::Store,
 };
 
-const BUSYBOX: &str = "kimg.local/busybox:1";
-
-pub fn layer(sources: &Sources, lock: &Lock, required: &RequiredImages) -> Result<(Layer, Vec<BakedImage>)> {
+pub fn layer(sources: &Sources, lock: &Lock, images: &[Stored]) -> Result<(Layer, Vec<BakedImage>)> {
     let store = sources.store;
-    let names: Vec<_> = required.0.iter().cloned().chain([BUSYBOX.to_owned()]).collect();
-    let mut images = compose::images(sources, lock, &names)?;
-    for (component, stable) in [("kube-proxy", STABLE_KUBE_PROXY), ("coredns", STABLE_COREDNS)] {
-        let name = required.of(component)?.to_owned();
-        images.iter_mut().filter(|image| image.names.contains(&name)).for_each(|image| image.names.push(stable.into()));
-    }
-    for name in &required.0 {
-        let baked = images.iter().any(|image| image.names.contains(name));
-        ensure!(baked, "kubeadm needs the image {name}, which the lock lacks; run `kimg lock`");
-    }
-
+    sources.pull(lock, |image| image.documents().collect())?;
     let baked = images.iter().map(|image| image.baked(store)).collect::<Result<Vec<_>>>()?;
     let inputs: Vec<_> = images.iter().map(Stored::digests).collect();
     let layer = super::cached_layer("containers", &inputs, store, || {
+        sources.pull(lock, |image| image.layers.iter().collect())?;
         progress::step(&format!("baking {} container images", images.len()), || {
-            let tree = tree(&images, &baked, store)?;
+            let tree = tree(images, &baked, store)?;
             Ok(store.write(|out| tree.write_tar(out))?.digest)
         })
     })?;

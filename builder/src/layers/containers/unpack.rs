@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashSet,
-    io::{BufRead, BufReader, Read},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
@@ -12,6 +11,7 @@ use fs_err as fs;
 use kimg_model::digest::Digest;
 
 use crate::{
+    oci::decompress,
     rootfs::{Entry, Kind, Tree},
     store::{self, Hashing, Store},
 };
@@ -19,18 +19,6 @@ use crate::{
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE_MARKER: &[u8] = b".wh..opq";
 const OPAQUE_XATTR: &str = "trusted.overlay.opaque";
-
-/// Goes by the first bytes, as containerd does, because media types are often wrong.
-pub fn decompress<'a>(bytes: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
-    let mut bytes = BufReader::with_capacity(256 << 10, bytes);
-    Ok(match bytes.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-            Box::new(zstd::Decoder::with_buffer(bytes)?)
-        }
-        _ => Box::new(bytes),
-    })
-}
 
 /// The layer as a plain tar.
 pub fn plain_tar(blob: Digest, diff_id: Digest, folder: &Path, store: &Store) -> Result<PathBuf> {

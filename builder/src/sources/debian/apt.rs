@@ -22,16 +22,18 @@ const FROM_SUCCESSOR: &str = include_str!("../../../../images/os/newer-packages.
 
 pub struct Apt<'a> {
     archives: &'a Archives,
+    store: &'a Store,
     root: PathBuf,
     _in_use: File,
 }
 
 impl<'a> Apt<'a> {
     /// Brings the package lists up to date. They stay in the cache, so that this is quick next time.
-    pub fn update(recipe: &Recipe, archives: &'a Archives, store: &Store) -> Result<Self> {
-        let (architecture, sources) = (recipe.architecture(), archives.sources_list());
+    pub fn update(recipe: &Recipe, archives: &'a Archives, store: &'a Store) -> Result<Self> {
+        let architecture = recipe.architecture();
+        let sources: Vec<_> = archives.0.iter().map(|archive| (&archive.url, &archive.suites)).collect();
         let name = format!("apt-{}", store::key(&(architecture, &sources))?.hex());
-        let apt = Self { archives, root: store.root().join("made").join(&name), _in_use: store.lock(&name)? };
+        let apt = Self { archives, store, root: store.root().join("made").join(&name), _in_use: store.lock(&name)? };
         for folder in ["etc/apt/apt.conf.d", "etc/apt/preferences.d", "var/lib/apt/lists/partial", "var/cache/apt"] {
             fs::create_dir_all(apt.root.join(folder))?;
         }
@@ -49,7 +51,7 @@ impl<'a> Apt<'a> {
         );
         fs::write(apt.root.join("apt.conf"), host_settings()? + &own)?;
         fs::write(apt.root.join("status"), INITIAL_STATUS)?;
-        fs::write(apt.root.join("etc/apt/sources.list"), sources)?;
+        fs::write(apt.root.join("etc/apt/sources.list"), archives.install(&apt.root)?)?;
         fs::write(apt.root.join("etc/apt/preferences"), pin(&newer, 990) + &pin("*", -1))?;
         progress::step("reading Debian's package lists", || {
             program::run(apt.command()?.args(["update", "--error-on=any"]))
@@ -64,15 +66,25 @@ impl<'a> Apt<'a> {
     }
 
     /// The packages with everything that they depend on.
-    pub fn solve(&self, packages: &[String]) -> Result<Vec<Download>> {
-        let output = self.command()?.args(["install", "--print-uris", "--yes", "--"]).args(packages).output()?;
+    pub fn solve(&self, packages: &[String], local: &[Download]) -> Result<Vec<Download>> {
+        let mut command = self.command()?;
+        command.args(["install", "--print-uris", "--yes", "--"]).args(packages);
+        let folder = tempfile::TempDir::new_in(self.store.scratch())?;
+        for package in local {
+            let file = folder.path().join(format!("{}.deb", package.digest.hex()));
+            fs::hard_link(self.store.path(package.digest)?, &file)?;
+            command.arg(file);
+        }
+        let output = command.output()?;
         let (listing, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
         if !output.status.success() {
             let unmet = listing.split_once("unmet dependencies:").unwrap_or_default().1;
             anyhow::bail!("apt cannot install the packages:{}\n{}", unmet.trim_end(), errors.trim());
         }
-        let mut downloads = Vec::new();
-        for line in listing.lines().filter(|line| line.starts_with('\'')) {
+        let mut downloads = local.to_vec();
+        let is_local =
+            |line: &str| local.iter().any(|package| line.contains(&format!("/{}.deb'", package.digest.hex())));
+        for line in listing.lines().filter(|line| line.starts_with('\'') && !is_local(line)) {
             downloads.push(self.parse(line).with_context(|| format!("apt named a package with no SHA-256: {line}"))?);
         }
         downloads.sort_by(|a, b| a.name.cmp(&b.name));

@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use fs_err as fs;
@@ -38,7 +38,7 @@ impl Archives {
         };
         let stable = release.codename();
         let with_firmware = |suite: &str| format!("{stable}{suite} main non-free-firmware");
-        Ok(Self(vec![
+        let debian = [
             Archive {
                 repository: Repository::Debian,
                 url: mirror("KIMG_DEBIAN_MIRROR", stable)?,
@@ -51,7 +51,14 @@ impl Archives {
                 suites: vec![with_firmware("-security")],
                 key: KEYRING.into(),
             },
-        ]))
+        ];
+        let extra = recipe.os.repositories.iter().map(|extra| Archive {
+            repository: Repository::Recipe(extra.name.clone()),
+            url: extra.url.to_string(),
+            suites: vec![extra.line()],
+            key: recipe.locate(&extra.key),
+        });
+        Ok(Self(debian.into_iter().chain(extra).collect()))
     }
 
     pub fn url_of(&self, repository: &Repository) -> Result<&str> {
@@ -59,13 +66,18 @@ impl Archives {
         Ok(&archive.context("the lock names a repository that the recipe lacks; run `kimg lock`")?.url)
     }
 
-    pub fn sources_list(&self) -> String {
+    /// Copies the keys to `folder`, under names that tell apt their form, and returns the `sources.list`.
+    pub fn install(&self, folder: &Path) -> Result<String> {
         let mut list = String::new();
-        for Archive { url, suites, key, .. } in &self.0 {
-            let key = key.to_string_lossy().replace('%', "%25").replace(' ', "%20");
-            list.extend(suites.iter().map(|suite| format!("deb [signed-by={key}] {url} {suite}\n")));
+        for (index, Archive { url, suites, key, .. }) in self.0.iter().enumerate() {
+            let key = fs::read(key)?;
+            let is_armoured = String::from_utf8_lossy(&key).contains("-----BEGIN PGP");
+            let copy = folder.join(format!("key-{index}.{}", if is_armoured { "asc" } else { "gpg" }));
+            fs::write(&copy, key)?;
+            let copy = copy.to_string_lossy().replace('%', "%25").replace(' ', "%20");
+            list.extend(suites.iter().map(|suite| format!("deb [signed-by={copy}] {url} {suite}\n")));
         }
-        list
+        Ok(list)
     }
 }
 

@@ -3,14 +3,14 @@
 mod apt;
 mod archives;
 
-use std::process::Command;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 pub use apt::Apt;
 pub use archives::Archives;
 
 use crate::{
-    lock::Download,
+    lock::{Download, Repository},
     program::{self, Program},
     store::Store,
 };
@@ -27,10 +27,26 @@ pub fn listed(list: &str) -> impl Iterator<Item = String> {
     list.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).map(String::from)
 }
 
+/// Takes a package file of the user's into the store.
+pub fn import(path: &Path, store: &Store) -> Result<Download> {
+    let pin = store.add(fs_err::File::open(path)?)?;
+    let mut command = DPKG_DEB.command()?;
+    let fields = program::run(command.args(["--show", "--showformat=${Package} ${Version}", "--"]).arg(path))?;
+    let (name, version) = fields.split_once(' ').context("it has no name and version")?;
+    Ok(Download {
+        name: name.to_owned(),
+        version: version.to_owned(),
+        repository: Repository::Local,
+        path: format!("{name}.deb"),
+        digest: pin.digest,
+        size: pin.size,
+    })
+}
+
 pub fn download(store: &Store, url: &str, package: &Download) -> Result<()> {
     let file = tempfile::TempDir::new_in(store.scratch())?;
     let file = file.path().join("package.deb");
-    let mut command: Command = APT_HELPER.command()?;
+    let mut command = APT_HELPER.command()?;
     command.args(["-o", "Acquire::Retries=3", "download-file", url]).arg(&file);
     program::run(command.arg(format!("SHA256:{}", package.digest.hex())))
         .context("mirrors drop old versions, so if it is gone, run `kimg lock`")?;

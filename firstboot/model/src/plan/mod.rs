@@ -69,7 +69,7 @@ impl Plan {
     }
 
     pub fn components(&self) -> Components {
-        self.config.components.clone()
+        self.image.components.clone().overlaid(&self.config.components)
     }
 
     /// One certificate serves etcd's client, peer and gateway sides, and the API server as etcd's client.

@@ -41,6 +41,11 @@ pub fn documents(text: &str) -> Result<Vec<serde_json::Value>> {
     Ok(parse::documents("", text, MAX_MANIFEST_VALUES)?.iter().map(Node::to_json).collect())
 }
 
+/// Like [`documents`], with each value's line. `file` names the stream in messages.
+pub(crate) fn manifest_nodes(file: &str, text: &str) -> Result<Vec<Node>> {
+    parse::documents(file, text, MAX_MANIFEST_VALUES)
+}
+
 /// The only document in one of a seed's files. `file` names it in messages.
 pub(crate) fn document(file: &str, text: &str) -> Result<Option<Node>> {
     let mut documents = parse::documents(file, text, MAX_SEED_VALUES)?.into_iter();

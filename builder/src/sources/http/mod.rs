@@ -1,7 +1,8 @@
 //! HTTP that rides out a bad network: it retries, resumes, and honours rate limits.
 
+mod tls;
+
 use std::{
-    env,
     io::{self, Read, Write},
     sync::OnceLock,
     thread,
@@ -12,8 +13,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use fs_err as fs;
 use kimg_model::digest::Digest;
 use reqwest::{
-    Certificate, StatusCode, Url,
-    blocking::{Client, RequestBuilder, Response},
+    StatusCode, Url,
+    blocking::{Client, ClientBuilder, RequestBuilder, Response},
     header::{CONTENT_RANGE, RANGE, RETRY_AFTER},
 };
 
@@ -53,21 +54,19 @@ pub fn is_not_found(error: &anyhow::Error) -> bool {
 }
 
 /// Takes proxies from the usual variables. It drops `Authorization` on a redirect to another host.
+pub fn builder() -> Result<ClientBuilder> {
+    let seconds = setting("KIMG_TIMEOUT").map_or(Ok(DEFAULT_TIMEOUT_SECONDS), |text| text.parse());
+    let timeout = Duration::from_secs(seconds.context("KIMG_TIMEOUT must be a number of seconds")?);
+    let builder = Client::builder().user_agent(concat!("kimg/", env!("CARGO_PKG_VERSION")));
+    Ok(builder.timeout(timeout).referer(false).tls_backend_preconfigured(tls::config()?))
+}
+
 pub fn client() -> Result<&'static Client> {
     static CLIENT: OnceLock<Client> = OnceLock::new();
     if let Some(client) = CLIENT.get() {
         return Ok(client);
     }
-    kimg_model::pki::tls_provider().install_default().ok();
-    let seconds = setting("KIMG_TIMEOUT").map_or(Ok(DEFAULT_TIMEOUT_SECONDS), |text| text.parse());
-    let timeout = Duration::from_secs(seconds.context("KIMG_TIMEOUT must be a number of seconds")?);
-    let mut builder = Client::builder().user_agent(concat!("kimg/", env!("CARGO_PKG_VERSION"))).timeout(timeout);
-    for file in setting("KIMG_CA_FILE").iter().flat_map(env::split_paths) {
-        let certificates = Certificate::from_pem_bundle(&fs::read(&file).context("cannot read KIMG_CA_FILE")?)?;
-        ensure!(!certificates.is_empty(), "KIMG_CA_FILE names {}, which holds no PEM certificate", file.display());
-        builder = builder.tls_certs_merge(certificates);
-    }
-    let client = builder.build()?;
+    let client = builder()?.build()?;
     Ok(CLIENT.get_or_init(|| client))
 }
 

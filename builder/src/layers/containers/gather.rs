@@ -1,0 +1,64 @@
+//! Which images are baked, and under which names.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use kimg_model::image::{STABLE_COREDNS, STABLE_KUBE_PROXY};
+
+use super::compose;
+use crate::{
+    layers::kubernetes::RequiredImages,
+    lock::Lock,
+    oci::{COMPOSED, Stored},
+    recipe::Source,
+    sources::Sources,
+};
+
+const BUSYBOX: &str = "kimg.local/busybox:1";
+
+/// Every image, once. It fails unless each name that kubeadm or the user will ask for is among them.
+pub fn images(sources: &Sources, lock: &Lock, required: &RequiredImages) -> Result<Vec<Stored>> {
+    let wanted = sources.recipe.images();
+    let is_composed = sources.recipe.kubernetes.source == Source::Packages;
+    let mut to_compose = if is_composed { required.0.clone() } else { Vec::new() };
+    if is_composed || wanted.iter().any(|image| image.reference.lookup_name() == BUSYBOX) {
+        to_compose.push(BUSYBOX.to_owned());
+    }
+    // `app:1@DIGEST` gives way to a plain `app:1`, should the tag have moved.
+    let (pinned, tagged): (Vec<_>, Vec<_>) = lock.pulled().partition(|pulled| pulled.reference.digest.is_some());
+    let pulled = tagged.into_iter().chain(pinned).map(|pulled| pulled.image.clone());
+    let composed = compose::images(sources, lock, &to_compose)?;
+    let mut images = merged(composed.into_iter().chain(lock.archives.iter().rev().cloned()).chain(pulled));
+
+    for (component, stable) in [("kube-proxy", STABLE_KUBE_PROXY), ("coredns", STABLE_COREDNS)] {
+        let name = required.of(component)?.to_owned();
+        images.iter_mut().filter(|image| image.names.contains(&name)).for_each(|image| image.names.push(stable.into()));
+    }
+    let names: BTreeSet<_> = images.iter().flat_map(|image| &image.names).collect();
+    for name in &required.0 {
+        ensure!(names.contains(name), "kubeadm needs the image {name}, which the lock lacks; run `kimg lock`");
+    }
+    for image in wanted {
+        let (place, reference) = (image.place, image.reference);
+        let hint = match reference.registry == COMPOSED {
+            true => format!("{COMPOSED} is no registry, and kimg's own image for tests is {BUSYBOX}"),
+            false => "run `kimg lock`".to_owned(),
+        };
+        ensure!(names.contains(&reference.lookup_name()), "{place}: there is no image {reference}; {hint}");
+    }
+    Ok(images)
+}
+
+/// An image that came twice gets both sets of names. A name that came twice stays with the first image.
+fn merged(images: impl Iterator<Item = Stored>) -> Vec<Stored> {
+    let (mut merged, mut taken) = (Vec::<Stored>::new(), BTreeSet::new());
+    for mut image in images {
+        image.names.retain(|name| taken.insert(name.clone()));
+        match merged.iter_mut().find(|known| known.target().digest == image.target().digest) {
+            Some(known) => known.names.append(&mut image.names),
+            None if image.names.is_empty() => {}
+            None => merged.push(image),
+        }
+    }
+    merged
+}

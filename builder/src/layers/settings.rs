@@ -1,0 +1,138 @@
+//! The recipe's settings, as the files that systemd, containerd and firstboot read.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use kimg_model::manifest::{DEFINITIONS_PATH, OBJECTS_PATH};
+use serde_json::json;
+use toml::Spanned;
+
+use super::files::Files;
+use crate::{
+    recipe::{Address, Recipe, Word, read_text},
+    rootfs::Tree,
+};
+
+const UNITS: &str = "/usr/lib/systemd/system";
+const UNIT_LINKS: &str = "/etc/systemd/system";
+const MAX_UNIT_SIZE: u64 = 1 << 20;
+
+pub fn add(layer: &mut Files, recipe: &Recipe) -> Result<()> {
+    let os = &recipe.os;
+    if !os.sysctls.0.is_empty() {
+        let lines: String = os.sysctls.0.iter().map(|(name, value)| format!("{name} = {value}\n")).collect();
+        layer.write("/usr/lib/sysctl.d/90-recipe.conf", lines, 0o644)?;
+    }
+    if !os.modules.is_empty() {
+        check_modules(recipe, layer.below)?;
+        let lines: String = os.modules.iter().map(|module| format!("{}\n", module.get_ref())).collect();
+        layer.write("/usr/lib/modules-load.d/recipe.conf", lines, 0o644)?;
+    }
+    for (registry, mirrors) in &recipe.containers.mirrors {
+        layer.write(format!("/etc/containerd/certs.d/{registry}/hosts.toml"), hosts_toml(mirrors), 0o644)?;
+    }
+    for (path, definitions) in [(DEFINITIONS_PATH, true), (OBJECTS_PATH, false)] {
+        let objects = recipe.manifests.objects.iter().filter(|object| object.is_definition() == definitions);
+        let items: Vec<_> = objects.map(|object| &object.json).collect();
+        if !items.is_empty() {
+            layer.write(path, json!({ "apiVersion": "v1", "kind": "List", "items": items }).to_string(), 0o600)?;
+        }
+    }
+    add_units(layer, recipe)
+}
+
+fn hosts_toml(mirrors: &[Address]) -> String {
+    let host = |mirror: &Address| {
+        // containerd adds `/v2` after a path unless it is told that the path is complete.
+        let complete = if mirror.0.path().contains("/v2/") { "override_path = true\n" } else { "" };
+        format!("[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n{complete}", json!(mirror.to_string()))
+    };
+    mirrors.iter().map(host).collect()
+}
+
+fn check_modules(recipe: &Recipe, root: &Tree) -> Result<()> {
+    let indexes = ["modules.dep", "modules.builtin", "modules.alias"];
+    let is_index = |path: &&Path| indexes.iter().any(|name| path.ends_with(name));
+    let mut text = String::new();
+    for path in root.list("/usr/lib/modules").map(|(path, _)| path).filter(is_index) {
+        text += &String::from_utf8_lossy(&root.read(path)?).replace('-', "_");
+    }
+    for module in &recipe.os.modules {
+        let name = module.get_ref().as_str().replace('-', "_");
+        if !text.contains(&format!("/{name}.ko")) && !text.contains(&format!("alias {name} ")) {
+            let hint = "check its name; `kernel = \"generic\"` has drivers that the cloud kernel lacks";
+            return Err(recipe.mistake(module, format!("the kernel has no module {}", module.get_ref()), hint));
+        }
+    }
+    Ok(())
+}
+
+fn add_units(layer: &mut Files, recipe: &Recipe) -> Result<()> {
+    for file in &recipe.os.units {
+        let name = file.get_ref().file_name().unwrap_or_default().to_string_lossy();
+        let text = read_text(&recipe.locate(file), MAX_UNIT_SIZE)?;
+        layer.write(Path::new(UNITS).join(&*name), &text, 0o644)?;
+        // A template is enabled by its instances.
+        if !name.contains("@.") {
+            for link in install_links(&name, &text) {
+                layer.link(&link, Path::new(UNITS).join(&*name))?;
+            }
+        }
+    }
+    for unit in &recipe.os.enable {
+        let (path, text) = find_unit(layer, recipe, unit)?;
+        let links = install_links(unit.get_ref().as_str(), &text);
+        if links.is_empty() {
+            let message = format!("nothing would start {}", unit.get_ref());
+            return Err(recipe.mistake(unit, message, "a unit needs WantedBy= under [Install] to be enabled"));
+        }
+        links.iter().try_for_each(|link| layer.link(link, path.clone()))?;
+    }
+    for unit in &recipe.os.mask {
+        find_unit(layer, recipe, unit)?;
+        layer.link(&Path::new(UNIT_LINKS).join(unit.get_ref().as_str()), "/dev/null".into())?;
+    }
+    Ok(())
+}
+
+fn find_unit(layer: &Files, recipe: &Recipe, unit: &Spanned<Word>) -> Result<(PathBuf, String)> {
+    let name = unit.get_ref().as_str();
+    let template =
+        name.split_once('@').zip(name.rsplit_once('.')).map(|((stem, _), (_, kind))| format!("{stem}@.{kind}"));
+    let names = [name.to_owned()].into_iter().chain(template).filter(|name| !name.contains('/'));
+    let found =
+        names.flat_map(|name| [UNIT_LINKS, UNITS].map(|folder| Path::new(folder).join(&name))).find_map(|path| {
+            let tree = [&layer.tree, layer.below].into_iter().find(|tree| tree.content(&path).is_ok())?;
+            Some((tree.resolve(&path)?, String::from_utf8_lossy(&tree.read(&path).ok()?).into_owned()))
+        });
+    let hint = "write its whole name, as in \"iscsid.service\", and add its package under [os] packages";
+    found.ok_or_else(|| recipe.mistake(unit, format!("the image has no unit {name}"), hint))
+}
+
+/// The links that `systemctl enable` would make.
+fn install_links(name: &str, unit: &str) -> Vec<PathBuf> {
+    let after_header = unit.lines().map(str::trim).skip_while(|line| *line != "[Install]").skip(1);
+    let settings = after_header.take_while(|line| !line.starts_with('[')).filter_map(|line| line.split_once('='));
+    let links = settings.flat_map(|(key, others)| {
+        others.split_whitespace().filter(|other| !other.contains('/')).filter_map(move |other| match key.trim() {
+            "WantedBy" => Some(format!("{other}.wants/{name}")),
+            "RequiredBy" => Some(format!("{other}.requires/{name}")),
+            "UpheldBy" => Some(format!("{other}.upholds/{name}")),
+            "Alias" => Some(other.to_owned()),
+            _ => None,
+        })
+    });
+    links.map(|link| Path::new(UNIT_LINKS).join(link)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_install_section_enables_a_unit() {
+        let unit = "[Unit]\r\nWantedBy=no.target\r\n[Install]\r\n#WantedBy=no.target\r\nWantedBy = a.target b.target\r\nAlias=y.service\r\n";
+        let expected = ["a.target.wants/x.service", "b.target.wants/x.service", "y.service"];
+        assert_eq!(install_links("x.service", unit), expected.map(|link| Path::new(UNIT_LINKS).join(link)));
+    }
+}

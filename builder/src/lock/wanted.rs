@@ -1,0 +1,119 @@
+//! The side of a recipe that decides what is downloaded.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use kimg_model::digest::Digest;
+
+use super::{Download, Lock};
+use crate::{
+    oci::{COMPOSED, Reference, Stored},
+    progress,
+    recipe::{Archive, Kernel, Recipe, Source, WantedImage},
+    sources::{
+        archive,
+        debian::{self, listed},
+    },
+    store::{self, Pin, Store},
+};
+
+const OS: &str = include_str!("../../../images/os/packages.txt");
+const ETCD: &str = include_str!("../../../images/os/etcd-packages.txt");
+const CONTAINER_PARTS: &str = include_str!("../../../images/containers/packages.txt");
+const TOOLS: &str = include_str!("../../../images/boot/packages.txt");
+
+pub struct Wanted {
+    pub(super) os: Packages,
+    pub(super) kubernetes: Digest,
+    pub(super) container_parts: Packages,
+    pub(super) tools: Packages,
+    /// From registries, each with the first place that asks for it.
+    pub(super) images: BTreeMap<Reference, WantedImage>,
+    pub(super) archives: Vec<Stored>,
+}
+
+pub(super) struct Packages {
+    pub names: Vec<String>,
+    pub local: Vec<Download>,
+    pub inputs: Digest,
+}
+
+impl Wanted {
+    /// Also takes the recipe's own packages and archives into the store.
+    pub fn by(recipe: &Recipe, store: &Store) -> Result<Self> {
+        let (architecture, source) = (recipe.architecture(), recipe.kubernetes.source);
+        let packages = |names: BTreeSet<String>| {
+            let inputs = store::key(&(architecture, recipe.os.debian, &names))?;
+            anyhow::Ok(Packages { names: Vec::from_iter(names), local: Vec::new(), inputs })
+        };
+        let upstream = (source == Source::Upstream).then(|| (recipe.etcd_version(), recipe.kubernetes.etcd_image));
+        let archives = import_archives(recipe, store)?;
+        let is_at_hand = |image: &Reference| {
+            image.registry == COMPOSED || archives.iter().any(|archived| archived.names.contains(&image.lookup_name()))
+        };
+        let images = recipe.images().into_iter().rev().filter(|image| !is_at_hand(&image.reference));
+        Ok(Self {
+            os: with_local_inputs(packages(os_packages(recipe))?, recipe, store)?,
+            kubernetes: store::key(&(architecture, source, recipe.version(), upstream))?,
+            container_parts: packages(listed(CONTAINER_PARTS).collect())?,
+            tools: packages(listed(TOOLS).collect())?,
+            images: images.map(|image| (image.reference.clone(), image)).collect(),
+            archives,
+        })
+    }
+
+    /// What a lock does not answer, for a person to read.
+    pub fn stale_in(&self, lock: &Lock) -> Vec<&'static str> {
+        let parts = [
+            ("the OS packages", self.os.inputs == lock.os.inputs),
+            ("Kubernetes", self.kubernetes == lock.kubernetes.inputs),
+            ("the parts of kimg's container images", self.container_parts.inputs == lock.container_parts.inputs),
+            ("the disk tools", self.tools.inputs == lock.tools.inputs),
+            ("the container images", self.images.keys().eq(lock.images.iter().map(|pulled| &pulled.reference))),
+            ("the image archives", self.archives == lock.archives),
+        ];
+        parts.into_iter().filter(|(_, fits)| !fits).map(|(name, _)| name).collect()
+    }
+}
+
+fn os_packages(recipe: &Recipe) -> BTreeSet<String> {
+    let mut names: BTreeSet<_> = listed(OS).collect();
+    names.insert(format!("?narrow(?essential,?codename(^{}$))", recipe.os.debian.codename()));
+    names.insert(match recipe.os.kernel {
+        Kernel::Cloud => format!("linux-image-cloud-{}", recipe.architecture()),
+        Kernel::Generic => format!("linux-image-{}", recipe.architecture()),
+    });
+    if recipe.kubernetes.source == Source::Packages {
+        names.extend(listed(ETCD));
+    }
+    names.extend(recipe.os.packages.iter().map(|package| package.get_ref().to_string()));
+    names
+}
+
+fn with_local_inputs(mut packages: Packages, recipe: &Recipe, store: &Store) -> Result<Packages> {
+    for path in &recipe.os.debs {
+        let package = debian::import(&recipe.locate(path), store);
+        let package =
+            package.map_err(|error| recipe.mistake(path, "this is not a Debian package", format!("{error:#}")))?;
+        packages.inputs = store::key(&(packages.inputs, package.digest))?;
+        packages.local.push(package);
+    }
+    for repository in &recipe.os.repositories {
+        let key = Pin::of_file(&recipe.locate(&repository.key))?;
+        packages.inputs = store::key(&(packages.inputs, &repository.name, &repository.url, repository.line(), key))?;
+    }
+    Ok(packages)
+}
+
+fn import_archives(recipe: &Recipe, store: &Store) -> Result<Vec<Stored>> {
+    let mut images = Vec::new();
+    for entry in &recipe.containers.archives {
+        let path = Recipe::archive_path(entry);
+        let name = if let Archive::Named { name, .. } = entry.get_ref() { Some(name) } else { None };
+        let import = || archive::import(&recipe.locate(&path), name, recipe.architecture(), store);
+        let what = path.get_ref().display();
+        let imported = progress::step(&format!("reading {what}"), import);
+        images.extend(imported.map_err(|error| recipe.blame(entry, error.context(format!("cannot bake {what}"))))?);
+    }
+    Ok(images)
+}

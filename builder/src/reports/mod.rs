@@ -1,0 +1,75 @@
+//! What a build says about its contents, and the commands that work on an output folder.
+
+mod contents;
+mod diff;
+mod sbom;
+mod verify;
+
+use std::{
+    io::{ErrorKind, Write},
+    path::Path,
+};
+
+use anyhow::{Result, ensure};
+pub use contents::{Contents, Item, Kind};
+pub use diff::diff;
+use kimg_model::image::Image;
+pub use verify::verify;
+
+use crate::{
+    oci::Reference,
+    outputs::{Description, Format},
+    size::Size,
+    sources::registry,
+};
+
+/// The files that describe a build, by their names in the output folder.
+pub fn attachments(contents: &Contents, image: &Image) -> Result<Vec<(&'static str, String)>> {
+    Ok(vec![
+        (Contents::FILE, serde_json::to_string_pretty(contents)? + "\n"),
+        (sbom::FILE, format!("{:#}\n", sbom::spdx(image, contents))),
+    ])
+}
+
+pub fn inspect(dir: &Path, json: bool) -> Result<()> {
+    let (Description { image, disk }, contents) = (Description::load(dir)?, Contents::load(dir)?);
+    if json {
+        let report = serde_json::json!({ "image": image, "disk": disk, "items": contents.items });
+        return print(&format!("{report:#}\n"));
+    }
+    let mut text = format!(
+        "{}: Kubernetes {}, etcd {}, {}\nroot file system: {} in a slot of {}\n",
+        image.label(),
+        image.kubernetes.version,
+        image.kubernetes.etcd_version,
+        image.architecture,
+        Size(disk.root_size),
+        Size(disk.slot_size)
+    );
+    for items in contents.items.chunk_by(|a, b| a.kind == b.kind) {
+        text += &format!("\n{}:\n", items[0].kind.heading());
+        let width = items.iter().map(|item| item.name.len()).max().unwrap_or(0);
+        for item in items {
+            let size = item.size.map(|size| Size(size).to_string()).unwrap_or_default();
+            text += format!("  {:width$}  {size:>10}  {}", item.name, item.state()).trim_end();
+            text.push('\n');
+        }
+    }
+    print(&text)
+}
+
+pub fn push(dir: &Path, target: &Reference) -> Result<()> {
+    let layout = dir.join(Format::Oci.file_name(&Description::load(dir)?.image.name));
+    ensure!(layout.is_dir(), "{} holds no OCI image; build with `--format oci`", dir.display());
+    ensure!(target.digest.is_none(), "{target} holds a digest; push to NAME:TAG");
+    let digest = registry::push(&layout, target)?;
+    print(&format!("{target}@{digest}\n"))
+}
+
+/// A reader such as `head` may leave early.
+fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
+}

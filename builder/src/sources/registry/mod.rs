@@ -1,0 +1,121 @@
+//! A client for one repository of a container registry.
+
+mod auth;
+mod pull;
+mod push;
+
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use anyhow::{Context, Result, bail};
+use auth::Challenge;
+use kimg_model::{name::Host, secret::Secret};
+pub use pull::Puller;
+pub use push::push;
+use reqwest::{
+    StatusCode, Url,
+    blocking::{RequestBuilder, Response},
+    header::{AUTHORIZATION, HeaderValue, WWW_AUTHENTICATE},
+};
+
+use super::{http, settings::setting};
+use crate::oci::{DOCKER_HUB, Reference, registry_name};
+
+const MIRRORS: &str = "KIMG_REGISTRY_MIRRORS";
+
+struct Client {
+    /// Ends in `/v2/REPOSITORY/`.
+    base: Url,
+    scope: String,
+    /// Docker lets a registry on this machine do without TLS, so whether it does is found out on first use.
+    may_be_plain: bool,
+    settled_base: OnceLock<Url>,
+    authorization: Mutex<Option<Secret>>,
+}
+
+/// The mirrors that this site has for the image's registry, in order.
+fn mirrors(image: &Reference) -> Result<Vec<Url>> {
+    let mut mirrors = Vec::new();
+    for pair in setting(MIRRORS).unwrap_or_default().split([',', ' ', '\n']).filter(|pair| !pair.is_empty()) {
+        let parsed = pair.split_once('=').and_then(|(registry, url)| Some((registry, Url::parse(url).ok()?)));
+        let (registry, url) = parsed.filter(|(_, url)| url.scheme().starts_with("http")).with_context(|| {
+            format!("{MIRRORS} must list REGISTRY=URL, as in docker.io=https://mirror.example, with commas between")
+        })?;
+        if registry == "*" || registry_name(registry).as_ref() == Some(&image.registry) {
+            mirrors.push(url);
+        }
+    }
+    Ok(mirrors)
+}
+
+impl Client {
+    /// A path in `mirror` goes before the repository's name, as with Harbor's proxy projects.
+    fn new(image: &Reference, mirror: Option<Url>, actions: &str) -> Result<Self> {
+        let host = if image.registry == DOCKER_HUB { "registry-1.docker.io" } else { &image.registry };
+        let is_origin = mirror.is_none();
+        let mut base = mirror.map_or_else(|| Url::parse(&format!("https://{host}")), Ok)?;
+        let prefix = base.path_segments().into_iter().flatten().filter(|part| !matches!(*part, "" | "v2"));
+        let repository = prefix.chain([image.repository.as_str()]).collect::<Vec<_>>().join("/");
+        base.set_path(&format!("/v2/{repository}/"));
+        let name = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local =
+            name == "localhost" || name.parse().is_ok_and(|host: Host| host.ip().is_some_and(|ip| ip.is_loopback()));
+        Ok(Self {
+            scope: format!("repository:{repository}:{actions}"),
+            may_be_plain: is_origin && is_local,
+            base,
+            settled_base: OnceLock::new(),
+            authorization: Mutex::default(),
+        })
+    }
+
+    fn url(&self, path: &str) -> Result<Url> {
+        let settle = || {
+            let mut base = self.base.clone();
+            let speaks_no_tls = || {
+                let probe = http::client().and_then(|client| http::send(client.get(self.base.join("/v2/")?)));
+                probe.is_err_and(|error| format!("{error:#}").contains("InvalidContentType"))
+            };
+            if self.may_be_plain && speaks_no_tls() {
+                base.set_scheme("http").ok();
+            }
+            base
+        };
+        Ok(self.settled_base.get_or_init(settle).join(path)?)
+    }
+
+    /// Sends the request that `build` makes for `url`, logging in if the registry asks.
+    fn send(&self, url: &Url, build: impl Fn(Url) -> Result<RequestBuilder>) -> Result<Response> {
+        let registry = self.url("")?;
+        let authorization = || self.authorization.lock().unwrap_or_else(PoisonError::into_inner);
+        // Storage that the registry sends us to gets no login, and cannot ask for one.
+        let is_registry = |url: &Url| url.origin() == registry.origin();
+        let is_refused =
+            |response: &Response| response.status() == StatusCode::UNAUTHORIZED && is_registry(response.url());
+        let attempt = || {
+            let mut request = build(url.clone())?;
+            if let Some(secret) = authorization().clone().filter(|_| is_registry(url)) {
+                let mut value = HeaderValue::from_str(secret.expose())?;
+                value.set_sensitive(true);
+                request = request.header(AUTHORIZATION, value);
+            }
+            http::send(request)
+        };
+
+        let mut response = attempt()?;
+        if is_refused(&response) {
+            let header = response.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
+            if let Some(answer) = Challenge::parse(header.unwrap_or_default()).answer(&registry, &self.scope)? {
+                *authorization() = Some(answer);
+                response = attempt()?;
+            }
+        }
+        if is_refused(&response) {
+            let name = auth::login_name(&registry);
+            bail!(
+                "{} refuses access; check the image's name, and log in with `docker login {name}`",
+                http::shown(&registry)
+            );
+        }
+        http::require_success(response)
+    }
+}

@@ -1,0 +1,231 @@
+//! The user's Kubernetes manifests: what they need at build time, and when a node applies them.
+
+use serde_json::Value as Json;
+
+use crate::yaml::{self, Node, Value};
+
+/// A `List` of the namespaces and CRDs, which other objects depend on.
+pub const DEFINITIONS_PATH: &str = "/usr/lib/kimg/manifests/definitions.json";
+/// A `List` of all other objects.
+pub const OBJECTS_PATH: &str = "/usr/lib/kimg/manifests/objects.json";
+
+const CRD: &str = "CustomResourceDefinition";
+
+#[derive(Clone, Debug)]
+pub struct Object {
+    /// `FILE:LINE`.
+    pub place: String,
+    pub json: Json,
+    pub images: Vec<ImageUse>,
+}
+
+/// A container, or a volume that mounts an image.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ImageUse {
+    pub place: String,
+    pub container: String,
+    pub image: String,
+    pub pull_policy: Option<String>,
+}
+
+/// The objects of one file, with each `List` opened.
+pub fn parse(file: &str, text: &str) -> Result<Vec<Object>, String> {
+    let mut objects = Vec::new();
+    for document in yaml::manifest_nodes(file, text).map_err(|error| error.to_string())? {
+        add(&document, &mut objects)?;
+    }
+    Ok(objects)
+}
+
+fn add(node: &Node, objects: &mut Vec<Object>) -> Result<(), String> {
+    if text(node, "kind").is_some_and(|kind| kind.ends_with("List")) && node.get("items").is_some() {
+        return items(node, "items").iter().try_for_each(|item| add(item, objects));
+    }
+    let name = node.get("metadata").and_then(|metadata| text(metadata, "name"));
+    for (key, value) in
+        [("apiVersion", text(node, "apiVersion")), ("kind", text(node, "kind")), ("metadata.name", name)]
+    {
+        value.ok_or_else(|| format!("{}: this is not a Kubernetes object, for it has no {key}", place(node)))?;
+    }
+    let mut object = Object { place: place(node), json: node.to_json(), images: Vec::new() };
+    if object.kind() != CRD {
+        find_images(node, &mut object.images);
+    }
+    objects.push(object);
+    Ok(())
+}
+
+/// Looks for pod specifications at any depth, which covers every workload kind and most custom ones.
+fn find_images(node: &Node, found: &mut Vec<ImageUse>) {
+    let mut note = |owner: &Node, holder: &Node, image_key, policy_key| {
+        if let (Some(image), Some(value)) = (text(holder, image_key), holder.get(image_key)) {
+            let container = text(owner, "name").unwrap_or_default();
+            found.push(ImageUse { place: place(value), container, image, pull_policy: text(holder, policy_key) });
+        }
+    };
+    for container in ["initContainers", "containers", "ephemeralContainers"].iter().flat_map(|key| items(node, key)) {
+        note(container, container, "image", "imagePullPolicy");
+    }
+    for volume in items(node, "volumes") {
+        volume.get("image").into_iter().for_each(|source| note(volume, source, "reference", "pullPolicy"));
+    }
+    match &node.value {
+        Value::List(children) => children.iter().for_each(|child| find_images(child, found)),
+        Value::Map(entries) => entries.iter().for_each(|(_, child)| find_images(child, found)),
+        _ => {}
+    }
+}
+
+fn text(node: &Node, key: &str) -> Option<String> {
+    match &node.get(key).filter(|value| !value.is_null())?.value {
+        Value::Plain(text) | Value::Text(text) => Some(text.to_string()),
+        _ => None,
+    }
+}
+
+fn items<'a>(node: &'a Node, key: &str) -> &'a [Node] {
+    match node.get(key).map(|list| &list.value) {
+        Some(Value::List(items)) => items,
+        _ => &[],
+    }
+}
+
+fn place(node: &Node) -> String {
+    format!("{}:{}", node.file, node.line)
+}
+
+impl Object {
+    pub fn kind(&self) -> &str {
+        self.json["kind"].as_str().unwrap_or_default()
+    }
+
+    /// As in `DaemonSet calico-node`.
+    pub fn title(&self) -> String {
+        format!("{} {}", self.kind(), self.json["metadata"]["name"].as_str().unwrap_or_default())
+    }
+
+    pub fn is_definition(&self) -> bool {
+        self.kind() == CRD || self.kind() == "Namespace"
+    }
+
+    /// `helm template` also prints a chart's tests, and the jobs that uninstall it.
+    pub fn is_for_another_occasion(&self) -> bool {
+        let hooks = self.json["metadata"]["annotations"]["helm.sh/hook"].as_str();
+        hooks.is_some_and(|hooks| !hooks.contains("install"))
+    }
+
+    /// Whether it will probably start pods whose images no manifest names.
+    pub fn looks_like_an_operator(&self) -> bool {
+        let lists = |rule: &Json, key: &str, words: &[&str]| {
+            rule[key].as_array().into_iter().flatten().any(|word| words.iter().any(|known| word == known))
+        };
+        let starts_workloads = |rule: &Json| {
+            lists(rule, "verbs", &["create", "*"])
+                && lists(rule, "resources", &["daemonsets", "deployments", "statefulsets"])
+        };
+        let is_role =
+            self.kind().ends_with("Role") && self.json["metadata"]["labels"].to_string().find("aggregate-to").is_none();
+        let is_named_so = |image: &ImageUse| {
+            [&self.title(), &image.container, &image.image].iter().any(|name| name.contains("operator"))
+        };
+        self.images.iter().any(is_named_so)
+            || (is_role && self.json["rules"].as_array().into_iter().flatten().any(starts_workloads))
+    }
+}
+
+/// What is known when a control plane starts.
+#[derive(Clone, Copy, Debug)]
+pub struct History {
+    /// The cluster has had this image's manifests at some time.
+    pub ever_applied: bool,
+    /// They are the last that it had.
+    pub applied_last: bool,
+    /// The node last ran another image.
+    pub image_changed: bool,
+}
+
+impl History {
+    /// An upgrade and a rollback apply them. A reboot does not, lest it undo the user's changes, or a rolling upgrade.
+    pub fn calls_for_applying(self) -> bool {
+        !self.ever_applied || (self.image_changed && !self.applied_last)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WORKLOADS: &str = "\
+# Source: chart/templates/empty.yaml
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata: {name: nightly}
+spec:
+  jobTemplate:
+    spec:
+      template:
+        spec:
+          initContainers:
+          - {name: first, image: 'a:1'}
+          containers:
+          - name: second
+            image: b
+            imagePullPolicy: Never
+          volumes:
+          - {name: model, image: {reference: 'c:3'}}
+---
+apiVersion: v1
+kind: List
+items:
+- {apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {image: not-one}}
+- {apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: third, image: 'd:4'}]}}
+";
+
+    #[test]
+    fn images_are_found_at_any_depth_with_their_lines() {
+        for text in [WORKLOADS.to_owned(), format!("\u{feff}{}", WORKLOADS.replace('\n', "\r\n"))] {
+            let objects = parse("m.yaml", &text).unwrap();
+            assert_eq!(
+                Vec::from_iter(objects.iter().map(Object::title)),
+                ["CronJob nightly", "ConfigMap settings", "Pod p"]
+            );
+            let found = objects.iter().flat_map(|object| &object.images);
+            let found: Vec<_> =
+                found.map(|it| format!("{} {} {} {:?}", it.place, it.container, it.image, it.pull_policy)).collect();
+            assert_eq!(
+                found,
+                [
+                    "m.yaml:12 first a:1 None",
+                    "m.yaml:15 second b Some(\"Never\")",
+                    "m.yaml:18 model c:3 None",
+                    "m.yaml:24 third d:4 None"
+                ]
+            );
+        }
+    }
+
+    #[test]
+    fn a_values_file_is_refused() {
+        let error = parse("values.yaml", "\nreplicas: 2\n").unwrap_err();
+        assert_eq!(error, "values.yaml:2: this is not a Kubernetes object, for it has no apiVersion");
+    }
+
+    #[test]
+    fn only_a_new_cluster_an_upgrade_or_a_rollback_applies() {
+        for (occasion, ever_applied, applied_last, image_changed, applies) in [
+            ("a new cluster", false, false, false, true),
+            ("a reboot", true, true, false, false),
+            ("the first upgraded node", false, false, true, true),
+            ("the second upgraded node", true, true, true, false),
+            ("an old node rebooting during an upgrade", true, false, false, false),
+            ("a rollback", true, false, true, true),
+        ] {
+            assert_eq!(
+                History { ever_applied, applied_last, image_changed }.calls_for_applying(),
+                applies,
+                "{occasion}"
+            );
+        }
+    }
+}
