@@ -26,9 +26,11 @@ impl Process {
     pub fn find(id: u32) -> Option<Self> {
         let boot = fs_err::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
         let stat = fs_err::read_to_string(format!("/proc/{id}/stat")).ok()?;
-        // After the name come the state and, 19 fields on, the time of starting.
+        // After the name come the state and, 17 and 19 fields on, the number of threads and the time of starting.
         let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-        (fields[0] != "Z").then_some(Self { id, started: format!("{}/{}", boot.trim(), fields.get(19)?) })
+        // The first thread can be a zombie while another is still ending the rest of the namespace.
+        let has_ended = fields[0] == "Z" && *fields.get(17)? == "1";
+        (!has_ended).then_some(Self { id, started: format!("{}/{}", boot.trim(), fields.get(19)?) })
     }
 
     pub fn record(id: u32, file: &Path) -> Result<Self> {
