@@ -14,6 +14,7 @@ use super::kubeadm;
 use crate::system::{command, files};
 
 const FOLDER: &str = "/etc/kubernetes";
+const ROOT_KUBECONFIG: &str = "/root/.kube/config";
 /// Lives in memory, so that each boot makes everything afresh, with a new year on each certificate.
 const DONE: &str = "/run/kimg/control-plane.done";
 /// kubeadm would keep these as it finds them, even if half written or expired.
@@ -48,6 +49,10 @@ pub fn write_files(plan: &Plan, keys: &ControlPlaneKeys) -> Result<()> {
     kubeadm::phase(plan, &["certs", "all"])?;
     for user in ["admin", "super-admin", "controller-manager", "scheduler"] {
         kubeadm::phase(plan, &["kubeconfig", user])?;
+    }
+    if fs::symlink_metadata(ROOT_KUBECONFIG).is_err() {
+        fs::create_dir_all("/root/.kube")?;
+        fs::os::unix::fs::symlink(folder.join("admin.conf"), ROOT_KUBECONFIG)?;
     }
     // kubeadm hands its own proxy variables on to the static pods.
     let proxy = plan.proxy_environment();

@@ -1,0 +1,38 @@
+# Debian and Ubuntu package names. `image` needs the first list; `kimg up` the second; the tests all three.
+BUILD_PACKAGES := ca-certificates debian-archive-keyring gcc libc6-dev mmdebstrap qemu-utils uidmap
+LAB_PACKAGES := iproute2 nftables openssh-client ovmf qemu-system-x86 runc seabios slirp4netns
+TEST_PACKAGES := busybox cryptsetup-bin dosfstools erofs-utils gdisk mtools openssl skopeo umoci xorriso
+
+RECIPE ?= recipes/default.toml
+export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
+# Container nodes need root. Only the test programs get it, so that no file of the build ends up root's.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,--config 'target."cfg(unix)".runner="sudo --preserve-env=KIMG_CACHE,KIMG_SAMPLES"')
+END_TO_END := cargo test $(AS_ROOT) --locked --workspace --test
+
+.PHONY: image test test-full lint unit build-packages test-packages
+
+image: build-packages
+	cargo build --locked --release -p kimg -p kimg-firstboot
+	target/release/kimg build $(RECIPE)
+
+test: lint unit
+	$(END_TO_END) quick -- --test-threads=1
+
+test-full: test
+	cargo test --locked --workspace --lib --bins -- --ignored
+	$(END_TO_END) full -- --test-threads=1
+
+lint: test-packages
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	cargo check --locked --workspace --all-targets
+
+unit: test-packages
+	cargo build --locked --workspace
+	cargo test --locked --workspace --lib --bins
+
+build-packages:
+	@scripts/install-missing $(BUILD_PACKAGES) $(LAB_PACKAGES)
+
+test-packages:
+	@scripts/install-missing $(BUILD_PACKAGES) $(LAB_PACKAGES) $(TEST_PACKAGES)

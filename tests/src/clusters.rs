@@ -1,0 +1,60 @@
+//! Cluster files that several tests use, and the checks that go with them.
+
+use crate::{Lab, Run, eventually};
+
+pub const VIP: &str = "10.77.0.10";
+pub const ALL_ROLES: &str = "'etcd', 'control-plane', 'worker'";
+
+/// A `[[node]]` table, at this last number of 10.77.0.0/24.
+pub fn node(name: &str, host: u8, roles: &str) -> String {
+    format!("[[node]]\nname = '{name}'\naddress = '10.77.0.{host}'\nroles = [{roles}]\n")
+}
+
+/// `cp1`... with etcd and no workloads, behind a VIP, and `w1`...
+pub fn three_control_planes(workers: u8) -> String {
+    let control_planes = (1..=3).map(|number| node(&format!("cp{number}"), 10 + number, "'etcd', 'control-plane'"));
+    let workers = (1..=workers).map(|number| node(&format!("w{number}"), 20 + number, "'worker'"));
+    format!("name = 'test'\nvip = '{VIP}'\n{}", control_planes.chain(workers).collect::<String>())
+}
+
+impl Lab {
+    /// Waits until Kubernetes has exactly these nodes Ready.
+    #[track_caller]
+    pub fn assert_ready(&self, nodes: &[&str]) {
+        eventually(120, || {
+            let table = self.kubectl("get nodes --no-headers").attempt()?;
+            let ready: Vec<_> = table.lines().filter(|row| row.contains(" Ready ")).filter_map(|row| row.split(' ').next()).collect();
+            if ready == nodes { Ok(()) } else { Err(table) }
+        });
+    }
+
+    /// Waits until each of these nodes sees just them as etcd's voters.
+    #[track_caller]
+    pub fn assert_voters(&self, nodes: &[&str]) {
+        for node in nodes {
+            eventually(120, || {
+                let list = self.sh(node, &format!("{ETCDCTL} member list")).attempt()?;
+                let mut voters: Vec<_> = list.lines().filter(|row| row.ends_with("false")).filter_map(|row| row.split(", ").nth(2)).collect();
+                voters.sort_unstable();
+                if voters == nodes && list.lines().count() == nodes.len() { Ok(()) } else { Err(list) }
+            });
+        }
+    }
+
+    /// Runs a pod on each of two nodes, and has each reach the other: by its Service, and by its own address.
+    #[track_caller]
+    pub fn assert_pod_traffic(&self, first: &str, second: &str) {
+        let pods = [format!("on-{first}"), format!("on-{second}")];
+        self.serve(&pods[0], first, 120);
+        self.serve(&pods[1], second, 120);
+        for (from, to) in [(&pods[0], &pods[1]), (&pods[1], &pods[0])] {
+            self.assert_reaches(from, to, 120);
+            let address = self.kubectl(&format!("get pod {to} --output=jsonpath={{.status.podIP}}")).succeeds();
+            assert_eq!(self.kubectl(&format!("exec {from} -- timeout 10 wget -qO- http://{address}")).succeeds().trim(), to);
+        }
+    }
+}
+
+/// etcdctl on an etcd node, for a script.
+pub const ETCDCTL: &str = "etcdctl --endpoints=https://127.0.0.1:2379 --cacert=/etc/kubernetes/pki/etcd/ca.crt \
+    --cert=/etc/kubernetes/pki/etcd/member.crt --key=/etc/kubernetes/pki/etcd/member.key";
