@@ -11,3 +11,6 @@ pub use self::{
     seeds::{Issuance, Subscriber, merge_cloud_config},
     values::{Endpoint, Lifetime, Mac},
 };
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -183,3 +183,6 @@ pub fn certify(ca: &Identity, request: &Request, now: OffsetDateTime) -> Result<
         serving: ca.certify(&request.public_key, &serving, now)?,
     })
 }
+
+#[cfg(test)]
+mod tests;

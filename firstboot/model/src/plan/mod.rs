@@ -107,3 +107,6 @@ macro_rules! template {
     };
 }
 use template;
+
+#[cfg(test)]
+mod tests;

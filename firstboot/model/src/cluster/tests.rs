@@ -1,0 +1,107 @@
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::{Value, json};
+use time::{Duration, OffsetDateTime};
+
+use super::*;
+use crate::{
+    digest::Digest,
+    node::NodeConfig,
+    pki::{ClusterKeys, Grant},
+};
+
+/// A cluster folder in memory.
+pub(crate) struct Example {
+    pub cluster: ClusterFile,
+    pub keys: ClusterKeys,
+    pub issuance: Issuance,
+}
+
+pub(crate) fn now() -> OffsetDateTime {
+    OffsetDateTime::UNIX_EPOCH + Duration::days(20_000)
+}
+
+impl Example {
+    /// Has the nodes `cp1`, `cp2`, `e1` and `w1`, and the pool `spot`. `settings` are added at the top.
+    pub fn new(settings: Value) -> Self {
+        let node = |name, host, roles: &[&str]| json!({ "name": name, "address": format!("10.0.0.{host}"), "roles": roles });
+        let nodes = [node("cp1", 11, &["control-plane"]), node("cp2", 12, &["control-plane"]), node("e1", 31, &["etcd"]), node("w1", 21, &["worker"])];
+        let mut file = json!({ "name": "test", "vip": "10.0.0.10", "node": nodes, "pool": [{ "name": "spot" }] });
+        crate::node::merge_json(&mut file, &settings);
+        let cluster: ClusterFile = serde_json::from_value(file).unwrap();
+        let mut example = Self { issuance: Issuance::none(&cluster), keys: ClusterKeys::generate(now()).unwrap(), cluster };
+        example.renew(Duration::ZERO);
+        example
+    }
+
+    fn renew(&mut self, later: Duration) {
+        self.issuance = self.issuance.clone().renewed(&self.cluster, Digest::of(""), &self.keys, now() + later).unwrap();
+    }
+
+    pub fn config(&self, name: &str) -> NodeConfig {
+        let subscriber = self.cluster.subscribers().find(|subscriber| subscriber.name.as_str() == name).unwrap();
+        self.issuance.node_config(&self.cluster, &subscriber, &self.keys).unwrap()
+    }
+
+    pub fn grant(&self, name: &str) -> Grant {
+        self.config(name).grant().unwrap()
+    }
+}
+
+#[test]
+fn a_seed_holds_only_the_keys_of_its_roles() {
+    let example = Example::new(json!({}));
+    let keys = |name| (example.config(name).etcd_ca.is_some(), example.config(name).control_plane.is_some());
+    assert_eq!(["cp1", "e1", "w1", "spot"].map(keys), [(true, true), (true, false), (false, false), (false, false)]);
+    assert!(!format!("{:?}", example.config("cp1")).contains("PRIVATE KEY"));
+}
+
+#[test]
+fn credentials_are_kept_until_half_their_life_is_over() {
+    let mut example = Example::new(json!({ "join-lifetime": "10d" }));
+    let first = example.config("w1");
+    example.renew(Duration::days(4));
+    assert_eq!(example.config("w1"), first);
+    example.renew(Duration::days(6));
+    assert!(example.config("w1").supersedes(&first));
+    assert_eq!(example.grant("w1").join_until, now() + Duration::days(16));
+}
+
+#[test]
+fn revoking_one_name_leaves_the_others() {
+    let mut example = Example::new(json!({}));
+    let (pool, worker) = (example.grant("spot"), example.grant("w1"));
+    example.issuance.revoke(&["spot".parse().unwrap()]);
+    example.renew(Duration::ZERO);
+    let is_revoked = |grant| example.issuance.revocations.revokes(&grant);
+    assert_eq!([pool, worker, example.grant("spot")].map(is_revoked), [true, false, false]);
+}
+
+#[test]
+fn members_added_later_never_become_founders() {
+    let mut example = Example::new(json!({}));
+    example.cluster.nodes[..2].iter_mut().for_each(|node| node.roles = serde_json::from_value(json!(["etcd", "control-plane"])).unwrap());
+    example.renew(Duration::ZERO);
+    let facts = example.config("cp1").cluster;
+    assert_eq!((facts.etcd_members.len(), facts.etcd_founders.len(), facts.etcd_founders[0].name.as_str()), (3, 1, "e1"));
+}
+
+#[test]
+fn endpoints_are_read_as_people_write_them() {
+    let read = |text: &str| text.parse::<Endpoint>().map(|endpoint| endpoint.to_string()).ok();
+    assert_eq!(read("API.example.com").unwrap(), "api.example.com:6443");
+    assert_eq!(read("https://api.example.com/").unwrap(), "api.example.com:443");
+    assert_eq!(read("10.0.0.1:8443").unwrap(), "10.0.0.1:8443");
+    assert_eq!(["http://a.example", "a.example:0", "a.example:99999", ""].map(read), [None, None, None, None]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn accepted_values_survive_being_stored(text in "[0-9]{1,12}[dhmsé]|([0-9a-fA-G]{2}[:-]?){6}|[a-c.:0-9/ ]{0,12}") {
+        fn stable<T: std::str::FromStr + ToString + PartialEq>(text: &str) -> bool {
+            text.parse::<T>().ok().is_none_or(|value| value.to_string().parse().ok() == Some(value))
+        }
+        prop_assert!(stable::<Lifetime>(&text) && stable::<Mac>(&text) && stable::<Endpoint>(&text));
+    }
+}

@@ -1,0 +1,82 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{cluster::tests::Example, digest::Digest, yaml};
+
+fn interface(name: &str, address: &str) -> Interface {
+    Interface { name: name.to_owned(), address: address.parse().unwrap() }
+}
+
+fn control_plane(settings: Value) -> Plan {
+    let example = Example::new(settings);
+    let kubernetes = json!({
+        "version": "1.34.3", "network": "builtin", "image-repository": "kimg.local",
+        "pause-image": "kimg.local/pause:3.10.1", "etcd-version": "3.5.30", "coredns-version": "1.8.4",
+    });
+    let image = json!({
+        "format": 1, "name": "test", "id": Digest::of(""), "kimg-version": "0", "architecture": "amd64",
+        "kubernetes": kubernetes, "containers": [],
+    });
+    Plan {
+        name: "cp1".parse().unwrap(),
+        interface: interface("eth1", "10.0.0.11/24"),
+        grant: example.grant("cp1"),
+        config: example.config("cp1"),
+        image: serde_json::from_value(image).unwrap(),
+        in_container: false,
+    }
+}
+
+#[test]
+fn the_address_is_never_loopback_or_the_shared_nat_address() {
+    let local = [interface("lo", "127.0.0.1/8"), interface("eth0", "10.0.2.15/24"), interface("eth1", "192.168.56.11/24")];
+    let [loopback, nat, private] = local.each_ref().map(|interface| interface.address.addr());
+    assert_eq!(routed_interface(&[nat, loopback, private], &local).unwrap().name, "eth1");
+    assert_eq!(routed_interface(&[nat, loopback], &local).unwrap_err().code, "no-route-to-peers");
+
+    let name = "cp1.example.com".parse().unwrap();
+    assert_eq!(declared_interface(&name, &[loopback, private], &local).unwrap().name, "eth1");
+    let cause = declared_interface(&name, &[loopback], &local).unwrap_err().cause;
+    assert!(cause.contains("(which is 127.0.0.1)") && cause.contains("192.168.56.11 on eth1"), "{cause}");
+}
+
+#[test]
+fn every_component_uses_the_one_address() {
+    let plan = control_plane(json!({}));
+    let peers = [[10, 0, 0, 11].into(), [10, 0, 0, 12].into()].into();
+    assert_eq!(yaml::documents(&plan.kubeadm_config()).unwrap()[0]["localAPIEndpoint"]["advertiseAddress"], "10.0.0.11");
+    assert!(plan.kubelet_flags().contains("--node-ip=10.0.0.11"));
+    assert!(plan.tunnel_commands("10.244.1.0/24".parse().unwrap()).contains("local 10.0.0.11 dev eth1"));
+    assert!(plan.keepalived_config(&peers).unwrap().contains("interface eth1"));
+    assert!(plan.haproxy_config(&peers, &peers).contains("10.0.0.11:6443 check\n    server 10.0.0.12 10.0.0.12:6443 check backup\n"));
+}
+
+#[test]
+fn a_flag_stays_one_value_whatever_it_holds() {
+    let value = "a\"\n---\nkind: Other\n$(reboot) @PORT@";
+    let plan = control_plane(json!({ "components": { "api-server": { "--audit-log-path": value, "v": 2 } } }));
+    let documents = yaml::documents(&plan.kubeadm_config()).unwrap();
+    let flags = documents[1]["apiServer"]["extraArgs"].as_array().unwrap();
+    assert_eq!(documents.len(), 3);
+    assert!(flags.contains(&json!({ "name": "audit-log-path", "value": value })) && flags.contains(&json!({ "name": "v", "value": "2" })));
+}
+
+#[test]
+fn a_proxy_is_never_used_inside_the_cluster() {
+    let plan = control_plane(json!({ "proxy": { "http": "http://u:p\"\\$x@proxy.test:3128", "no-proxy": [".corp"] } }));
+    let file = environment_file(&plan.proxy_environment());
+    assert!(file.expose().contains(r#"HTTPS_PROXY="http://u:p\"\\$x@proxy.test:3128""#));
+    for exempt in ["10.0.0.10", "10.0.0.21", "10.0.0.0/24", "10.244.0.0/16", "10.96.0.0/12", ".cluster.local", ".corp"] {
+        assert!(file.expose().split([',', '"']).any(|entry| entry == exempt), "{exempt}");
+    }
+}
+
+#[test]
+fn only_an_old_coredns_loses_the_lines_that_it_cannot_read() {
+    let printed = [json!({ "metadata": { "name": "coredns" }, "data": { "Corefile": "cache 30 {\n  disable denial x\n}\n" } }).to_string()];
+    let mut plan = control_plane(json!({}));
+    let corefile = |plan: &Plan| plan.addon_objects(&printed).unwrap().pop().unwrap()["data"]["Corefile"].clone();
+    assert_eq!(corefile(&plan), "cache 30 {\n}\n");
+    plan.image.kubernetes.coredns_version = "v1.12.1".to_owned();
+    assert_eq!(corefile(&plan), "cache 30 {\n  disable denial x\n}\n");
+}

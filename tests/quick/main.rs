@@ -1,0 +1,6 @@
+//! The end-to-end tests of `make test`.
+
+mod cluster;
+mod cluster_files;
+mod one_node;
+mod vm;
