@@ -23,7 +23,8 @@ impl Lab {
     pub fn assert_ready(&self, nodes: &[&str]) {
         eventually(120, || {
             let table = self.kubectl("get nodes --no-headers").attempt()?;
-            let ready: Vec<_> = table.lines().filter(|row| row.contains(" Ready ")).filter_map(|row| row.split(' ').next()).collect();
+            let ready: Vec<_> =
+                table.lines().filter(|row| row.contains(" Ready ")).filter_map(|row| row.split(' ').next()).collect();
             if ready == nodes { Ok(()) } else { Err(table) }
         });
     }
@@ -34,7 +35,11 @@ impl Lab {
         for node in nodes {
             eventually(120, || {
                 let list = self.sh(node, &format!("{ETCDCTL} member list")).attempt()?;
-                let mut voters: Vec<_> = list.lines().filter(|row| row.ends_with("false")).filter_map(|row| row.split(", ").nth(2)).collect();
+                let mut voters: Vec<_> = list
+                    .lines()
+                    .filter(|row| row.ends_with("false"))
+                    .filter_map(|row| row.split(", ").nth(2))
+                    .collect();
                 voters.sort_unstable();
                 if voters == nodes && list.lines().count() == nodes.len() { Ok(()) } else { Err(list) }
             });
@@ -50,7 +55,10 @@ impl Lab {
         for (from, to) in [(&pods[0], &pods[1]), (&pods[1], &pods[0])] {
             self.assert_reaches(from, to, 120);
             let address = self.kubectl(&format!("get pod {to} --output=jsonpath={{.status.podIP}}")).succeeds();
-            assert_eq!(self.kubectl(&format!("exec {from} -- timeout 10 wget -qO- http://{address}")).succeeds().trim(), to);
+            assert_eq!(
+                self.kubectl(&format!("exec {from} -- timeout 10 wget -qO- http://{address}")).succeeds().trim(),
+                to
+            );
         }
     }
 }

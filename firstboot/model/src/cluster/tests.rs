@@ -23,18 +23,26 @@ pub(crate) fn now() -> OffsetDateTime {
 impl Example {
     /// Has the nodes `cp1`, `cp2`, `e1` and `w1`, and the pool `spot`. `settings` are added at the top.
     pub fn new(settings: Value) -> Self {
-        let node = |name, host, roles: &[&str]| json!({ "name": name, "address": format!("10.0.0.{host}"), "roles": roles });
-        let nodes = [node("cp1", 11, &["control-plane"]), node("cp2", 12, &["control-plane"]), node("e1", 31, &["etcd"]), node("w1", 21, &["worker"])];
+        let node =
+            |name, host, roles: &[&str]| json!({ "name": name, "address": format!("10.0.0.{host}"), "roles": roles });
+        let nodes = [
+            node("cp1", 11, &["control-plane"]),
+            node("cp2", 12, &["control-plane"]),
+            node("e1", 31, &["etcd"]),
+            node("w1", 21, &["worker"]),
+        ];
         let mut file = json!({ "name": "test", "vip": "10.0.0.10", "node": nodes, "pool": [{ "name": "spot" }] });
         crate::node::merge_json(&mut file, &settings);
         let cluster: ClusterFile = serde_json::from_value(file).unwrap();
-        let mut example = Self { issuance: Issuance::none(&cluster), keys: ClusterKeys::generate(now()).unwrap(), cluster };
+        let mut example =
+            Self { issuance: Issuance::none(&cluster), keys: ClusterKeys::generate(now()).unwrap(), cluster };
         example.renew(Duration::ZERO);
         example
     }
 
     fn renew(&mut self, later: Duration) {
-        self.issuance = self.issuance.clone().renewed(&self.cluster, Digest::of(""), &self.keys, now() + later).unwrap();
+        self.issuance =
+            self.issuance.clone().renewed(&self.cluster, Digest::of(""), &self.keys, now() + later).unwrap();
     }
 
     pub fn config(&self, name: &str) -> NodeConfig {
@@ -79,10 +87,15 @@ fn revoking_one_name_leaves_the_others() {
 #[test]
 fn members_added_later_never_become_founders() {
     let mut example = Example::new(json!({}));
-    example.cluster.nodes[..2].iter_mut().for_each(|node| node.roles = serde_json::from_value(json!(["etcd", "control-plane"])).unwrap());
+    example.cluster.nodes[..2]
+        .iter_mut()
+        .for_each(|node| node.roles = serde_json::from_value(json!(["etcd", "control-plane"])).unwrap());
     example.renew(Duration::ZERO);
     let facts = example.config("cp1").cluster;
-    assert_eq!((facts.etcd_members.len(), facts.etcd_founders.len(), facts.etcd_founders[0].name.as_str()), (3, 1, "e1"));
+    assert_eq!(
+        (facts.etcd_members.len(), facts.etcd_founders.len(), facts.etcd_founders[0].name.as_str()),
+        (3, 1, "e1")
+    );
 }
 
 #[test]

@@ -5,12 +5,27 @@ use super::*;
 use crate::cluster::tests::{Example, now};
 
 /// The code of the refusal when `holder`'s credential asks to be `name` at `10.0.0.HOST`.
-fn refusal(example: &Example, holder: &str, name: &str, host: u8, change: impl FnOnce(&mut Observed)) -> Option<String> {
-    let (grant, cluster, address) = (example.grant(holder), example.config(holder).cluster, IpAddr::from([10, 0, 0, host]));
+fn refusal(
+    example: &Example,
+    holder: &str,
+    name: &str,
+    host: u8,
+    change: impl FnOnce(&mut Observed),
+) -> Option<String> {
+    let (grant, cluster, address) =
+        (example.grant(holder), example.config(holder).cluster, IpAddr::from([10, 0, 0, host]));
     let kubernetes = "1.34.3".parse().unwrap();
     let request = Request { name: name.parse().unwrap(), address, kubernetes, public_key: String::new() };
     let declared = grant.holder.address().and_then(Host::ip).into_iter().collect();
-    let mut seen = Observed { cluster: &cluster, kubernetes, now: now(), source: address, declared, revocations: Revocations::default(), namesake: None };
+    let mut seen = Observed {
+        cluster: &cluster,
+        kubernetes,
+        now: now(),
+        source: address,
+        declared,
+        revocations: Revocations::default(),
+        namesake: None,
+    };
     change(&mut seen);
     admit(&grant, &request, &seen).err().map(|problem| problem.code)
 }
@@ -20,7 +35,8 @@ fn a_credential_allows_only_its_own_names_and_addresses() {
     let example = Example::new(json!({ "api-names": ["spot-api"] }));
     let is_admitted = |holder, name, host| refusal(&example, holder, name, host, |_| ()).is_none();
     assert!(is_admitted("w1", "w1", 21) && is_admitted("spot", "spot-7", 77));
-    let others = [("w1", "w2", 21), ("w1", "w1", 22), ("e1", "e1", 31), ("spot", "w1", 21), ("spot", "spot-a.example.com", 77)];
+    let others =
+        [("w1", "w2", 21), ("w1", "w1", 22), ("e1", "e1", 31), ("spot", "w1", 21), ("spot", "spot-a.example.com", 77)];
     let api_servers = [("spot", "spot-api", 77), ("spot", "spot-7", 10), ("spot", "spot-7", 11)];
     for (holder, name, host) in others.into_iter().chain(api_servers) {
         assert!(!is_admitted(holder, name, host), "{holder} became {name} at {host}");
@@ -46,7 +62,9 @@ fn a_name_passes_on_only_at_its_address_or_to_a_declared_successor() {
         let namesake = Some(Namesake { address: Some([10, 0, 0, old_host].into()), is_ready });
         refusal(&example, holder, name, 21, |seen| seen.namesake = namesake).is_none()
     };
-    assert!(is_admitted("w1", "w1", 21, true) && is_admitted("w1", "w1", 99, false) && !is_admitted("w1", "w1", 99, true));
+    assert!(
+        is_admitted("w1", "w1", 21, true) && is_admitted("w1", "w1", 99, false) && !is_admitted("w1", "w1", 99, true)
+    );
     assert!(is_admitted("spot", "spot-1", 21, true) && !is_admitted("spot", "spot-1", 99, false));
 }
 

@@ -29,7 +29,8 @@ fn control_plane(settings: Value) -> Plan {
 
 #[test]
 fn the_address_is_never_loopback_or_the_shared_nat_address() {
-    let local = [interface("lo", "127.0.0.1/8"), interface("eth0", "10.0.2.15/24"), interface("eth1", "192.168.56.11/24")];
+    let local =
+        [interface("lo", "127.0.0.1/8"), interface("eth0", "10.0.2.15/24"), interface("eth1", "192.168.56.11/24")];
     let [loopback, nat, private] = local.each_ref().map(|interface| interface.address.addr());
     assert_eq!(routed_interface(&[nat, loopback, private], &local).unwrap().name, "eth1");
     assert_eq!(routed_interface(&[nat, loopback], &local).unwrap_err().code, "no-route-to-peers");
@@ -44,11 +45,17 @@ fn the_address_is_never_loopback_or_the_shared_nat_address() {
 fn every_component_uses_the_one_address() {
     let plan = control_plane(json!({}));
     let peers = [[10, 0, 0, 11].into(), [10, 0, 0, 12].into()].into();
-    assert_eq!(yaml::documents(&plan.kubeadm_config()).unwrap()[0]["localAPIEndpoint"]["advertiseAddress"], "10.0.0.11");
+    assert_eq!(
+        yaml::documents(&plan.kubeadm_config()).unwrap()[0]["localAPIEndpoint"]["advertiseAddress"],
+        "10.0.0.11"
+    );
     assert!(plan.kubelet_flags().contains("--node-ip=10.0.0.11"));
     assert!(plan.tunnel_commands("10.244.1.0/24".parse().unwrap()).contains("local 10.0.0.11 dev eth1"));
     assert!(plan.keepalived_config(&peers).unwrap().contains("interface eth1"));
-    assert!(plan.haproxy_config(&peers, &peers).contains("10.0.0.11:6443 check\n    server 10.0.0.12 10.0.0.12:6443 check backup\n"));
+    assert!(
+        plan.haproxy_config(&peers, &peers)
+            .contains("10.0.0.11:6443 check\n    server 10.0.0.12 10.0.0.12:6443 check backup\n")
+    );
 }
 
 #[test]
@@ -58,7 +65,10 @@ fn a_flag_stays_one_value_whatever_it_holds() {
     let documents = yaml::documents(&plan.kubeadm_config()).unwrap();
     let flags = documents[1]["apiServer"]["extraArgs"].as_array().unwrap();
     assert_eq!(documents.len(), 3);
-    assert!(flags.contains(&json!({ "name": "audit-log-path", "value": value })) && flags.contains(&json!({ "name": "v", "value": "2" })));
+    assert!(
+        flags.contains(&json!({ "name": "audit-log-path", "value": value }))
+            && flags.contains(&json!({ "name": "v", "value": "2" }))
+    );
 }
 
 #[test]
@@ -66,14 +76,17 @@ fn a_proxy_is_never_used_inside_the_cluster() {
     let plan = control_plane(json!({ "proxy": { "http": "http://u:p\"\\$x@proxy.test:3128", "no-proxy": [".corp"] } }));
     let file = environment_file(&plan.proxy_environment());
     assert!(file.expose().contains(r#"HTTPS_PROXY="http://u:p\"\\$x@proxy.test:3128""#));
-    for exempt in ["10.0.0.10", "10.0.0.21", "10.0.0.0/24", "10.244.0.0/16", "10.96.0.0/12", ".cluster.local", ".corp"] {
+    for exempt in ["10.0.0.10", "10.0.0.21", "10.0.0.0/24", "10.244.0.0/16", "10.96.0.0/12", ".cluster.local", ".corp"]
+    {
         assert!(file.expose().split([',', '"']).any(|entry| entry == exempt), "{exempt}");
     }
 }
 
 #[test]
 fn only_an_old_coredns_loses_the_lines_that_it_cannot_read() {
-    let printed = [json!({ "metadata": { "name": "coredns" }, "data": { "Corefile": "cache 30 {\n  disable denial x\n}\n" } }).to_string()];
+    let printed =
+        [json!({ "metadata": { "name": "coredns" }, "data": { "Corefile": "cache 30 {\n  disable denial x\n}\n" } })
+            .to_string()];
     let mut plan = control_plane(json!({}));
     let corefile = |plan: &Plan| plan.addon_objects(&printed).unwrap().pop().unwrap()["data"]["Corefile"].clone();
     assert_eq!(corefile(&plan), "cache 30 {\n}\n");
