@@ -3,7 +3,7 @@
 use std::{
     sync::Arc,
     thread,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::Result;
@@ -38,18 +38,22 @@ pub struct Health {
 
 impl Health {
     pub fn start(self) {
-        let (plan, progress) = (self.plan.clone(), self.progress.clone());
-        thread::spawn(move || watch_pods(&plan, &progress));
+        let (plan, nodes, progress) = (self.plan.clone(), self.nodes.clone(), self.progress.clone());
+        thread::spawn(move || watch_pods(&plan, &nodes, &progress));
         thread::spawn(move || {
             let plain = self.progress.retry("health", || Ok(crate::http::builder().timeout(INTERVAL * 3).build()?));
+            let mut cost = Duration::ZERO;
             loop {
-                thread::sleep(INTERVAL);
+                // A machine on which looking is slow needs its CPU for other things.
+                thread::sleep((cost * 10).clamp(INTERVAL, INTERVAL * 10));
+                let started = Instant::now();
                 self.check("containers", self.check_containers());
                 self.check("kubelet health", self.check_kubelet(&plain));
                 // Until then, the boot itself says what it waits for.
                 if self.progress.status().stage == Stage::Ready {
                     self.check("readiness", self.check_readiness());
                 }
+                cost = started.elapsed();
             }
         });
     }
@@ -105,7 +109,7 @@ impl Health {
 }
 
 /// Failures to reach the API are left to the watch on nodes, which reports them.
-fn watch_pods(plan: &Plan, progress: &Progress) {
+fn watch_pods(plan: &Plan, nodes: &Nodes, progress: &Progress) {
     let selector = format!("spec.nodeName%3D{}", plan.name);
     let missing = |pod: &Pod| {
         let cause = format!("the pod {} cannot pull {}", pod.key(), pod.missing_image()?);
@@ -113,7 +117,7 @@ fn watch_pods(plan: &Plan, progress: &Progress) {
         Some(Problem::new("image-not-baked", cause, remedy))
     };
     loop {
-        if let Ok(api) = kubelet::api(plan) {
+        if nodes.view().own.is_some() && let Ok(api) = kubelet::api(plan) {
             api.watch("/api/v1/pods", &selector, |pods| progress.report("pods", pods.values().find_map(missing))).ok();
         }
         thread::sleep(INTERVAL);
@@ -127,6 +131,6 @@ fn quote(log: &str) -> String {
         .map(|line| line.split_once("] ").map_or(line, |(_, text)| text).trim())
         .filter(|line| !line.is_empty())
         .collect();
-    let last = &lines[lines.len().saturating_sub(QUOTED_LINES)..];
-    last.iter().map(|line| line.chars().take(QUOTED_CHARACTERS).collect::<String>()).collect::<Vec<_>>().join(" | ")
+    // The last line says most, so it comes first.
+    lines.iter().rev().take(QUOTED_LINES).map(|line| line.chars().take(QUOTED_CHARACTERS).collect::<String>()).collect::<Vec<_>>().join(" | ")
 }

@@ -59,6 +59,7 @@ impl Boot {
                 own_server.unreadiness().inspect(|why| progress.waiting_for(&format!("the API server: {why}")));
             Ok(why_not.is_none().then_some(()))
         });
+        progress.retry("control plane", || control_plane::start_controllers(plan));
         progress.waiting_for("the cluster's first objects");
         // The balancer may need a moment more to notice this server.
         admission.api = own_server;

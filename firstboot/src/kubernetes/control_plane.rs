@@ -17,8 +17,10 @@ const FOLDER: &str = "/etc/kubernetes";
 const ROOT_KUBECONFIG: &str = "/root/.kube/config";
 /// Lives in memory, so that each boot makes everything afresh, with a new year on each certificate.
 const DONE: &str = "/run/kimg/control-plane.done";
-/// kubeadm would keep these as it finds them, even if half written or expired.
-const MADE_BY_KUBEADM: [&str; 10] = [
+/// Left by an earlier run. kubeadm would keep a certificate as it finds it, even half written or expired.
+const MADE_BY_KUBEADM: [&str; 12] = [
+    "manifests/kube-controller-manager.yaml",
+    "manifests/kube-scheduler.yaml",
     "pki/apiserver.crt",
     "pki/apiserver.key",
     "pki/apiserver-kubelet-client.crt",
@@ -54,9 +56,19 @@ pub fn write_files(plan: &Plan, keys: &ControlPlaneKeys) -> Result<()> {
         fs::create_dir_all("/root/.kube")?;
         fs::os::unix::fs::symlink(folder.join("admin.conf"), ROOT_KUBECONFIG)?;
     }
-    // kubeadm hands its own proxy variables on to the static pods.
+    write_static_pod(plan, "apiserver")?;
+    files::write(DONE, inputs, files::PRIVATE).map(drop)
+}
+
+/// Once the API server is ready. Any earlier, they would take its CPU with their retries, and then back off for long.
+pub fn start_controllers(plan: &Plan) -> Result<()> {
+    write_static_pod(plan, "controller-manager")?;
+    write_static_pod(plan, "scheduler")
+}
+
+fn write_static_pod(plan: &Plan, component: &str) -> Result<()> {
+    // kubeadm hands its own proxy variables on to the pod.
     let proxy = plan.proxy_environment();
     let proxy = proxy.iter().map(|(name, value)| (name, value.expose()));
-    command::run(kubeadm::phase_command(plan, &["control-plane", "all"])?.envs(proxy))?;
-    files::write(DONE, inputs, files::PRIVATE).map(drop)
+    command::run(kubeadm::phase_command(plan, &["control-plane", component])?.envs(proxy)).map(drop)
 }
