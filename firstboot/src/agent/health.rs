@@ -117,7 +117,9 @@ fn watch_pods(plan: &Plan, nodes: &Nodes, progress: &Progress) {
         Some(Problem::new("image-not-baked", cause, remedy))
     };
     loop {
-        if nodes.view().own.is_some() && let Ok(api) = kubelet::api(plan) {
+        if nodes.view().own.is_some()
+            && let Ok(api) = kubelet::api(plan)
+        {
             api.watch("/api/v1/pods", &selector, |pods| progress.report("pods", pods.values().find_map(missing))).ok();
         }
         thread::sleep(INTERVAL);
@@ -132,5 +134,11 @@ fn quote(log: &str) -> String {
         .filter(|line| !line.is_empty())
         .collect();
     // The last line says most, so it comes first.
-    lines.iter().rev().take(QUOTED_LINES).map(|line| line.chars().take(QUOTED_CHARACTERS).collect::<String>()).collect::<Vec<_>>().join(" | ")
+    lines
+        .iter()
+        .rev()
+        .take(QUOTED_LINES)
+        .map(|line| line.chars().take(QUOTED_CHARACTERS).collect::<String>())
+        .collect::<Vec<_>>()
+        .join(" | ")
 }
