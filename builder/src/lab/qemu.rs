@@ -30,9 +30,17 @@ pub const QEMU_IMG: Program = Program { name: "qemu-img", package: "qemu-utils" 
 pub const SSH: Program = Program { name: "ssh", package: "openssh-client" };
 const SSH_KEYGEN: Program = Program { name: "ssh-keygen", package: "openssh-client" };
 
-const KVM: [&str; 4] = ["-accel", "kvm", "-cpu", "host"];
-/// An old CPU model is quicker to emulate than one with AVX.
-const EMULATION: [&str; 4] = ["-accel", "tcg,thread=multi,tb-size=1024", "-cpu", "Westmere"];
+const KVM: &[&str] = &["-accel", "kvm", "-cpu", "host"];
+/// An old CPU is quicker to emulate than one with AVX. It does not speculate, and the kernel's defences against that
+/// would flush QEMU's TLB at each system call. So it is AMD's, which needs fewest, and under UEFI they are off.
+const EMULATION: &[&str] = &[
+    "-accel",
+    "tcg,thread=multi,tb-size=1024",
+    "-cpu",
+    "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq",
+    "-smbios",
+    "type=11,value=io.systemd.stub.kernel-cmdline-extra=mitigations=off",
+];
 /// Code and variables, where Debian, Fedora and Arch keep them.
 const OVMF: [(&str, &str); 3] = [
     ("/usr/share/OVMF/OVMF_CODE_4M.fd", "/usr/share/OVMF/OVMF_VARS_4M.fd"),
@@ -88,7 +96,7 @@ pub fn start(node: Node, image: &Image) -> Result<Process> {
 }
 
 /// Paths are relative to the node's folder, because QEMU gives a comma in one a meaning.
-fn machine(node: Node, acceleration: [&str; 4]) -> Result<Command> {
+fn machine(node: Node, acceleration: &[&str]) -> Result<Command> {
     let mut qemu = QEMU.command()?;
     qemu.current_dir(node.file("")).args(acceleration);
     qemu.args(["-machine", "q35", "-smp", "2", "-nodefaults", "-display", "none", "-device", "virtio-rng-pci"]);

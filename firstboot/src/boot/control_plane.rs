@@ -1,6 +1,6 @@
 //! A control plane's way in. All of them do the same; none is first.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kimg_model::{
@@ -54,12 +54,13 @@ impl Boot {
         let (any_server, own_server) = (admission.api.clone(), admission.api.local());
         start_kubelet(own_server.clone());
 
+        let started = Instant::now();
         progress.until("api server", || {
             let why_not =
                 own_server.unreadiness().inspect(|why| progress.waiting_for(&format!("the API server: {why}")));
             Ok(why_not.is_none().then_some(()))
         });
-        progress.retry("control plane", || control_plane::start_controllers(plan));
+        progress.retry("control plane", || control_plane::start_controllers(plan, started.elapsed()));
         progress.waiting_for("the cluster's first objects");
         // The balancer may need a moment more to notice this server.
         admission.api = own_server;

@@ -125,7 +125,7 @@ fn join_cluster(seed: &Arc<Seed>, config: NodeConfig, image: Image, progress: &P
     progress.enter(Stage::Host);
     progress.retry("host", || host::set_up(seed, declared_name.as_ref(), progress));
     let (name, interface) = identity::find(&config, &grant, seed.hostname.as_ref(), progress);
-    let plan = Arc::new(Plan { name, interface, grant, config, image, in_container: in_container() });
+    let plan = Arc::new(Plan { name, interface, grant, config, image, in_container: in_container(), is_slow: false });
     progress.update(|status| (status.name, status.address) = (Some(plan.name.clone()), Some(plan.address())));
 
     let boot = Boot { plan: plan.clone(), routes, progress: progress.clone() };

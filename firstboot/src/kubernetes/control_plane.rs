@@ -1,6 +1,6 @@
 //! The API server, controller manager and scheduler: their keys, kubeconfigs and static pods.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use anyhow::Result;
 use fs_err as fs;
@@ -14,6 +14,7 @@ use super::kubeadm;
 use crate::system::{command, files};
 
 const FOLDER: &str = "/etc/kubernetes";
+const SLOW_START: Duration = Duration::from_secs(60);
 const ROOT_KUBECONFIG: &str = "/root/.kube/config";
 /// Lives in memory, so that each boot makes everything afresh, with a new year on each certificate.
 const DONE: &str = "/run/kimg/control-plane.done";
@@ -61,9 +62,15 @@ pub fn write_files(plan: &Plan, keys: &ControlPlaneKeys) -> Result<()> {
 }
 
 /// Once the API server is ready. Any earlier, they would take its CPU with their retries, and then back off for long.
-pub fn start_controllers(plan: &Plan) -> Result<()> {
-    write_static_pod(plan, "controller-manager")?;
-    write_static_pod(plan, "scheduler")
+pub fn start_controllers(plan: &Plan, api_server_took: Duration) -> Result<()> {
+    let plan = Plan { is_slow: api_server_took > SLOW_START, ..plan.clone() };
+    for component in ["controller-manager", "scheduler"] {
+        // One that is there is from this boot, and a rewrite could restart it.
+        if !fs::metadata(format!("{FOLDER}/manifests/kube-{component}.yaml")).is_ok_and(|pod| pod.len() > 0) {
+            write_static_pod(&plan, component)?;
+        }
+    }
+    Ok(())
 }
 
 fn write_static_pod(plan: &Plan, component: &str) -> Result<()> {

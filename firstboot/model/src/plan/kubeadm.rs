@@ -11,6 +11,10 @@ fn extra_args(own: &[(&str, &str)], users: &Flags) -> Value {
     all.map(|(name, value)| json!({ "name": name, "value": value })).collect()
 }
 
+/// Flags for a machine so slow that a controller would lose its lease, and exit, while it is still starting.
+const PATIENT_ELECTION: [(&str, &str); 3] =
+    [("leader-elect-lease-duration", "120s"), ("leader-elect-renew-deadline", "100s"), ("leader-elect-retry-period", "10s")];
+
 impl Plan {
     /// The file that kubeadm's phases take.
     pub fn kubeadm_config(&self) -> String {
@@ -40,6 +44,7 @@ impl Plan {
 
     fn cluster_configuration(&self) -> Value {
         let (cluster, components) = (&self.config.cluster, self.components());
+        let election: &[_] = if self.is_slow { &PATIENT_ELECTION } else { &[] };
         let mut names = vec!["localhost".to_owned()];
         names.extend(cluster.vip.iter().map(ToString::to_string));
         names.extend(cluster.api_names.iter().chain(self.grant.holder.address()).map(ToString::to_string));
@@ -61,8 +66,8 @@ impl Plan {
                 "keyFile": paths::ETCD_KEY,
             } },
             "apiServer": { "certSANs": names, "extraArgs": extra_args(&api_server, &components.api_server) },
-            "controllerManager": { "extraArgs": extra_args(&[], &components.controller_manager) },
-            "scheduler": { "extraArgs": extra_args(&[], &components.scheduler) },
+            "controllerManager": { "extraArgs": extra_args(election, &components.controller_manager) },
+            "scheduler": { "extraArgs": extra_args(election, &components.scheduler) },
         })
     }
 }

@@ -38,6 +38,8 @@ pub struct Plan {
     pub config: NodeConfig,
     pub image: Image,
     pub in_container: bool,
+    /// Set once the API server has been seen to take minutes to start, as on an emulated CPU.
+    pub is_slow: bool,
 }
 
 impl NodeConfig {
