@@ -12,8 +12,11 @@ fn extra_args(own: &[(&str, &str)], users: &Flags) -> Value {
 }
 
 /// Flags for a machine so slow that a controller would lose its lease, and exit, while it is still starting.
-const PATIENT_ELECTION: [(&str, &str); 3] =
-    [("leader-elect-lease-duration", "120s"), ("leader-elect-renew-deadline", "100s"), ("leader-elect-retry-period", "10s")];
+const PATIENT_ELECTION: [(&str, &str); 3] = [
+    ("leader-elect-lease-duration", "120s"),
+    ("leader-elect-renew-deadline", "100s"),
+    ("leader-elect-retry-period", "10s"),
+];
 
 impl Plan {
     /// The file that kubeadm's phases take.

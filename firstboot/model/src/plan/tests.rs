@@ -23,7 +23,8 @@ fn control_plane(settings: Value) -> Plan {
         grant: example.grant("cp1"),
         config: example.config("cp1"),
         image: serde_json::from_value(image).unwrap(),
-        in_container: false, is_slow: false,
+        in_container: false,
+        is_slow: false,
     }
 }
 
