@@ -52,7 +52,13 @@ fn staggered_nodes_go_on_without_the_absent_who_join_later() {
 
 #[test]
 fn two_control_planes_run_over_three_etcd_nodes_declared_by_name() {
-    let layout = [("e1", "'etcd'"), ("e2", "'etcd', 'worker'"), ("e3", "'etcd'"), ("cp1", "'control-plane'"), ("cp2", "'control-plane', 'worker'")];
+    let layout = [
+        ("e1", "'etcd'"),
+        ("e2", "'etcd', 'worker'"),
+        ("e3", "'etcd'"),
+        ("cp1", "'control-plane'"),
+        ("cp2", "'control-plane', 'worker'"),
+    ];
     let (mut cluster, mut hosts) = ("name = 'test'\nuser-data = 'hosts.yaml'\n".to_owned(), String::new());
     for (host, (name, roles)) in (11..).zip(layout) {
         cluster += &node(name, host, roles).replace(&format!("10.77.0.{host}"), &format!("{name}.nodes.test"));
@@ -60,7 +66,10 @@ fn two_control_planes_run_over_three_etcd_nodes_declared_by_name() {
         hosts += &format!("10.77.0.{host} {name}.nodes.test\\n");
     }
     let lab = Lab::empty();
-    lab.write("hosts.yaml", format!("#cloud-config\nwrite_files: [{{path: /etc/hosts, append: true, content: \"{hosts}\"}}]\n"));
+    lab.write(
+        "hosts.yaml",
+        format!("#cloud-config\nwrite_files: [{{path: /etc/hosts, append: true, content: \"{hosts}\"}}]\n"),
+    );
     lab.declare(default_image(), &cluster, "--driver container");
     lab.assert_ready(&["cp1", "cp2", "e2"]);
     lab.assert_voters(&["e1", "e2", "e3"]);
@@ -68,7 +77,9 @@ fn two_control_planes_run_over_three_etcd_nodes_declared_by_name() {
 
     lab.kimg("stop e1 cp1 --force").succeeds();
     eventually(30, || lab.kubectl("create configmap after --request-timeout=3s --dry-run=server").attempt());
-    eventually(30, || lab.sh("e2", "kubectl --kubeconfig=/etc/kubernetes/kubelet.conf get node e2 --request-timeout=3s").attempt());
+    eventually(30, || {
+        lab.sh("e2", "kubectl --kubeconfig=/etc/kubernetes/kubelet.conf get node e2 --request-timeout=3s").attempt()
+    });
 }
 
 #[test]
@@ -82,5 +93,7 @@ fn one_node_grows_to_three_and_then_outlives_the_first() {
     eventually(30, || lab.sh("w1", "grep 10.77.0.12 /var/lib/kimg/peers.json | grep 10.77.0.13").attempt());
     lab.kimg("stop cp1 --force").succeeds();
     eventually(30, || lab.kubectl("get configmap early --request-timeout=3s").attempt());
-    eventually(30, || lab.sh("w1", "kubectl --kubeconfig=/etc/kubernetes/kubelet.conf get node w1 --request-timeout=3s").attempt());
+    eventually(30, || {
+        lab.sh("w1", "kubectl --kubeconfig=/etc/kubernetes/kubelet.conf get node w1 --request-timeout=3s").attempt()
+    });
 }

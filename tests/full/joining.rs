@@ -9,7 +9,10 @@ use kimg_tests::{
 };
 
 fn one_node_and_a_pool(settings: &str) -> String {
-    format!("name = 'test'\n{settings}\n{}[[pool]]\nname = 'spot'\nlabels = {{ tier = 'spot' }}\n", node("cp1", 11, ALL_ROLES))
+    format!(
+        "name = 'test'\n{settings}\n{}[[pool]]\nname = 'spot'\nlabels = {{ tier = 'spot' }}\n",
+        node("cp1", 11, ALL_ROLES)
+    )
 }
 
 /// Keeps a copy of the pool's present user-data, in a seed folder of this name.
@@ -19,7 +22,11 @@ fn keep_seed(lab: &Lab, name: &str) {
 
 #[test]
 fn credentials_expire_and_are_revoked_and_a_new_seed_mends_both() {
-    let lab = Lab::up_cluster(default_image(), &one_node_and_a_pool("join-lifetime = '1s'"), "--driver container --workers 3 --no-start");
+    let lab = Lab::up_cluster(
+        default_image(),
+        &one_node_and_a_pool("join-lifetime = '1s'"),
+        "--driver container --workers 3 --no-start",
+    );
     let keys = fs::read(lab.path(".kimg/keys.json")).unwrap();
     lab.kimg("start cp1 --wait").succeeds();
     lab.kimg("start spot-1").succeeds();
@@ -69,7 +76,11 @@ fn an_image_too_new_for_the_cluster_is_named() {
     let lab = Lab::up_cluster(&older, &one_node_and_a_pool(""), "--driver container --workers 1 --no-start");
     lab.kimg("start cp1 --wait").succeeds();
     lab.kimg("start spot-1 --image").arg(newer).succeeds();
-    holding(lab.problem("spot-1", "image-too-new", 60).to_string(), "1.34.3 is too new for the cluster, which runs 1.32.3").unwrap();
+    holding(
+        lab.problem("spot-1", "image-too-new", 60).to_string(),
+        "1.34.3 is too new for the cluster, which runs 1.32.3",
+    )
+    .unwrap();
 }
 
 #[test]
@@ -79,7 +90,11 @@ fn an_image_too_old_for_the_cluster_is_named() {
     let lab = Lab::up_cluster(default_image(), &cluster, "--driver container --workers 1 --no-start");
     lab.kimg("start cp1 --wait").succeeds();
     lab.kimg("start cp2 --image").arg(&older).succeeds();
-    holding(lab.problem("cp2", "image-too-old", 60).to_string(), "1.32.3 is too old for the cluster, which runs 1.34.3").unwrap();
+    holding(
+        lab.problem("cp2", "image-too-old", 60).to_string(),
+        "1.32.3 is too old for the cluster, which runs 1.34.3",
+    )
+    .unwrap();
     // A kubelet may trail further than an API server.
     lab.kimg("start spot-1 --wait --image").arg(&older).succeeds();
     lab.assert_ready(&["cp1", "spot-1"]);

@@ -70,7 +70,15 @@ fn no_acknowledged_write_is_lost_and_the_api_is_back_within_ten_seconds() {
     let writers = [
         writer("kimg-kubectl", Box::new(|arguments| lab.kubectl(arguments))),
         writer("vip", Box::new(|arguments| kubectl_on_network(format!("--server=https://{VIP}:6443"), arguments))),
-        writer("balancer", Box::new(|arguments| lab.sh("w1", &format!("kubectl --kubeconfig=/run/admin.conf --server=https://127.0.0.1:7445 {arguments}")))),
+        writer(
+            "balancer",
+            Box::new(|arguments| {
+                lab.sh(
+                    "w1",
+                    &format!("kubectl --kubeconfig=/run/admin.conf --server=https://127.0.0.1:7445 {arguments}"),
+                )
+            }),
+        ),
     ];
 
     let recover = || {
@@ -81,7 +89,8 @@ fn no_acknowledged_write_is_lost_and_the_api_is_back_within_ten_seconds() {
     // The worst node to lose holds the VIP and leads etcd.
     let lose_one = |how: &str, fault: &dyn Fn(&str)| {
         let holds_vip = |node: &&str| lab.sh(node, "ip address").succeeds().contains(&format!("{VIP}/"));
-        let victim = eventually(30, || CONTROL_PLANES.into_iter().find(holds_vip).ok_or("nobody holds the VIP".to_owned()));
+        let victim =
+            eventually(30, || CONTROL_PLANES.into_iter().find(holds_vip).ok_or("nobody holds the VIP".to_owned()));
         make_leader(&lab, victim);
         let start = Instant::now();
         fault(victim);
@@ -112,17 +121,27 @@ fn no_acknowledged_write_is_lost_and_the_api_is_back_within_ten_seconds() {
     });
 
     for host in 11..=13 {
-        let stored = kubectl_on_network(format!("--server=https://10.77.0.{host}:6443"), "get configmaps --output=name").succeeds();
+        let stored =
+            kubectl_on_network(format!("--server=https://10.77.0.{host}:6443"), "get configmaps --output=name")
+                .succeeds();
         for writer in &writers {
             let acknowledged = writer.acknowledged.lock().unwrap();
-            let lost: Vec<_> = acknowledged.iter().filter(|(name, _)| !stored.contains(&format!("configmap/{name}\n"))).collect();
+            let lost: Vec<_> =
+                acknowledged.iter().filter(|(name, _)| !stored.contains(&format!("configmap/{name}\n"))).collect();
             assert!(acknowledged.len() > 30 && lost.is_empty(), "{} acknowledged, lost {lost:?}", acknowledged.len());
         }
     }
-    eprintln!("acknowledged and kept: {:?}", writers.each_ref().map(|writer| writer.acknowledged.lock().unwrap().len()));
+    eprintln!(
+        "acknowledged and kept: {:?}",
+        writers.each_ref().map(|writer| writer.acknowledged.lock().unwrap().len())
+    );
 }
 
 fn make_leader(lab: &Lab, node: &str) {
-    let etcdctl = kimg_tests::clusters::ETCDCTL.replace("127.0.0.1:2379", "10.77.0.11:2379,https://10.77.0.12:2379,https://10.77.0.13:2379");
-    eventually(30, || lab.sh(node, &format!("{etcdctl} move-leader $({etcdctl} member list | grep ', {node},' | cut -d, -f1)")).attempt());
+    let etcdctl = kimg_tests::clusters::ETCDCTL
+        .replace("127.0.0.1:2379", "10.77.0.11:2379,https://10.77.0.12:2379,https://10.77.0.13:2379");
+    eventually(30, || {
+        lab.sh(node, &format!("{etcdctl} move-leader $({etcdctl} member list | grep ', {node},' | cut -d, -f1)"))
+            .attempt()
+    });
 }

@@ -28,6 +28,10 @@ fn nodes_and_pods_get_out_only_when_asked() {
     let (image, _machine, folder) = (default_image(), machine_lock(), scratch());
     let path = format!("{}:{}", binaries().display(), std::env::var("PATH").unwrap());
     let mut enclosed = Command::new("unshare");
-    enclosed.args(["--net", "timeout", "600", "sh", "-ec", SCRIPT, "sh"]).arg(image).env("PATH", path).current_dir(&folder);
+    enclosed
+        .args(["--net", "timeout", "600", "sh", "-ec", SCRIPT, "sh"])
+        .arg(image)
+        .env("PATH", path)
+        .current_dir(&folder);
     assert_eq!(enclosed.succeeds(), "no way out\nhello\nhello\n");
 }

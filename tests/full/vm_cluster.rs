@@ -9,7 +9,8 @@ fn a_vm_comes_back_from_a_power_cut_and_a_vm_worker_joins_it() {
     lab.kimg("stop cp1 --force").succeeds();
 
     lab.kimg("start cp1 --wait").succeeds();
-    let word = eventually(120, || lab.kubectl("get secret kept --output=go-template={{.data.word|base64decode}}").attempt());
+    let word =
+        eventually(120, || lab.kubectl("get secret kept --output=go-template={{.data.word|base64decode}}").attempt());
     assert_eq!(word, "unbroken");
     holding(lab.kimg("logs cp1").succeeds(), "registered 0 of 7 baked images").unwrap();
 

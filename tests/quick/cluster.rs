@@ -15,7 +15,8 @@ const DROP_FOREIGN_SOURCES: &str = "nft 'table ip cloud { chain foreign { type f
 
 #[test]
 fn five_nodes_form_one_secure_cluster() {
-    let cluster = three_control_planes(2) + "labels = { 'node-restriction.kubernetes.io/rack' = 'b' }\ntaints = ['spot=yes:PreferNoSchedule']\n";
+    let cluster = three_control_planes(2)
+        + "labels = { 'node-restriction.kubernetes.io/rack' = 'b' }\ntaints = ['spot=yes:PreferNoSchedule']\n";
     let lab = Lab::up_cluster(default_image(), &cluster, "--driver container");
     let nodes = ["cp1", "cp2", "cp3", "w1", "w2"];
     lab.assert_ready(&nodes);
@@ -24,12 +25,21 @@ fn five_nodes_form_one_secure_cluster() {
         lab.sh(node, DROP_FOREIGN_SOURCES).succeeds();
     }
     lab.assert_pod_traffic("w1", "w2");
-    assert_eq!(lab.sh("cp1", "curl -sS --max-time 10 $(kubectl get service on-w1 --output=jsonpath={.spec.clusterIP})").succeeds(), "on-w1\n");
+    assert_eq!(
+        lab.sh("cp1", "curl -sS --max-time 10 $(kubectl get service on-w1 --output=jsonpath={.spec.clusterIP})")
+            .succeeds(),
+        "on-w1\n"
+    );
 
-    let node = |name| serde_json::from_str::<Value>(&lab.kubectl(&format!("get node {name} --output=json")).succeeds()).unwrap();
+    let node = |name| {
+        serde_json::from_str::<Value>(&lab.kubectl(&format!("get node {name} --output=json")).succeeds()).unwrap()
+    };
     assert_eq!(node("w2")["metadata"]["labels"]["node-restriction.kubernetes.io/rack"], "b");
     assert_eq!(node("w2")["spec"]["taints"], json!([{ "key": "spot", "value": "yes", "effect": "PreferNoSchedule" }]));
-    assert_eq!(node("cp2")["spec"]["taints"], json!([{ "key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule" }]));
+    assert_eq!(
+        node("cp2")["spec"]["taints"],
+        json!([{ "key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule" }])
+    );
     assert_eq!(node("w1")["status"]["addresses"][0], json!({ "type": "InternalIP", "address": "10.77.0.21" }));
 
     let mut through_vip = lab.on_network(default_image().join("kubectl").to_str().unwrap());
@@ -48,10 +58,19 @@ fn assert_secrets_are_kept(lab: &Lab) {
     assert!(stored.contains("k8s:enc:secretbox") && !stored.contains("in-the-clear"), "{stored}");
 
     let keys: Value = serde_json::from_slice(&fs::read(lab.path(".kimg/keys.json")).unwrap()).unwrap();
-    let pointers = ["/operator-ca/key", "/etcd-ca/key", "/control-plane/kubernetes-ca/key", "/control-plane/service-account-key", "/control-plane/encryption-key"];
+    let pointers = [
+        "/operator-ca/key",
+        "/etcd-ca/key",
+        "/control-plane/kubernetes-ca/key",
+        "/control-plane/service-account-key",
+        "/control-plane/encryption-key",
+    ];
     // A key's first line is the same for all keys but for its end.
-    let secrets = pointers.map(|pointer| keys.pointer(pointer).unwrap().as_str().unwrap().lines().take(3).last().unwrap());
-    let found_on = |node, secret| lab.sh(node, &format!("grep -rlsF -e '{secret}' /etc /run/kimg /var/lib/kimg/*.json /var/lib/kubelet/pki /var/lib/cloud || true")).succeeds();
+    let secrets =
+        pointers.map(|pointer| keys.pointer(pointer).unwrap().as_str().unwrap().lines().take(3).last().unwrap());
+    let found_on = |node, secret| {
+        lab.sh(node, &format!("grep -rlsF -e '{secret}' /etc /run/kimg /var/lib/kimg/*.json /var/lib/kubelet/pki /var/lib/cloud || true")).succeeds()
+    };
     assert_eq!(secrets.map(|secret| found_on("w1", secret)).concat(), "");
     assert_eq!(secrets.map(|secret| found_on("cp1", secret).is_empty()), [true, false, false, false, false]);
     for node in ["cp1", "w1"] {
@@ -61,27 +80,42 @@ fn assert_secrets_are_kept(lab: &Lab) {
         assert_eq!(lab.sh(node, holders).succeeds(), "600\n");
     }
     for port in [2379, 2380, 7440] {
-        let anonymous = lab.sh("w1", &format!("curl --insecure --silent --show-error https://10.77.0.11:{port}/version")).outcome();
+        let anonymous =
+            lab.sh("w1", &format!("curl --insecure --silent --show-error https://10.77.0.11:{port}/version")).outcome();
         assert!(anonymous.code != Some(0) && anonymous.stdout.is_empty(), "{anonymous:?}");
     }
 }
 
 fn assert_a_worker_stays_itself(lab: &Lab) {
-    let names = lab.sh("w1", "openssl x509 -noout -ext subjectAltName -in /var/lib/kubelet/pki/kubelet-serving.pem | tail -n 1").succeeds();
+    let names = lab
+        .sh("w1", "openssl x509 -noout -ext subjectAltName -in /var/lib/kubelet/pki/kubelet-serving.pem | tail -n 1")
+        .succeeds();
     assert_eq!(names.trim(), "DNS:w1, IP Address:10.77.0.21");
 
     let state: Value = serde_json::from_slice(&fs::read(lab.path(".kimg/state.json")).unwrap()).unwrap();
     let credential = &state["issuance"]["credentials"]["w1"];
     let (certificate, key) = (credential["certificate"].as_str().unwrap(), credential["key"].as_str().unwrap());
-    let public_key = lab.sh("w1", &format!("echo '{certificate}{key}' >/run/own.pem; openssl pkey -pubout -in /run/own.pem")).succeeds();
+    let public_key = lab
+        .sh("w1", &format!("echo '{certificate}{key}' >/run/own.pem; openssl pkey -pubout -in /run/own.pem"))
+        .succeeds();
     let ask = |path: &str, body: Value| {
-        lab.sh("w1", &format!("curl --insecure -sS --cert /run/own.pem --data '{body}' https://10.77.0.11:7440/v1/{path}")).succeeds()
+        lab.sh(
+            "w1",
+            &format!("curl --insecure -sS --cert /run/own.pem --data '{body}' https://10.77.0.11:7440/v1/{path}"),
+        )
+        .succeeds()
     };
-    let join = |name, address| ask("join", json!({ "name": name, "address": address, "kubernetes": "1.34.3", "public-key": public_key }));
+    let join = |name, address| {
+        ask("join", json!({ "name": name, "address": address, "kubernetes": "1.34.3", "public-key": public_key }))
+    };
     holding(join("w1", "10.77.0.21"), "BEGIN CERTIFICATE").unwrap();
     for (name, address) in [("w2", "10.77.0.21"), ("w2", "10.77.0.22"), ("w1", "10.77.0.22"), ("w9", "10.77.0.21")] {
         holding(join(name, address), "join-not-allowed").unwrap();
     }
     holding(ask("revocations", json!({ "everyone": 99 })), "not-allowed").unwrap();
-    holding(lab.sh("w1", "kubectl --kubeconfig=/etc/kubernetes/kubelet.conf label node w2 taken=yes").fails(), "Forbidden").unwrap();
+    holding(
+        lab.sh("w1", "kubectl --kubeconfig=/etc/kubernetes/kubelet.conf label node w2 taken=yes").fails(),
+        "Forbidden",
+    )
+    .unwrap();
 }

@@ -70,9 +70,14 @@ fn the_folder_is_private_and_a_second_run_changes_only_what_must_change() {
     assert_eq!(fs::metadata(folder.path().join(".kimg")).unwrap().permissions().mode() & 0o777, 0o700);
     assert_eq!(in_folder("find .kimg -type f ! -perm 600"), ".kimg/.gitignore\n");
     assert_eq!(in_folder("git init --quiet; git status --porcelain"), "?? cluster.toml\n");
-    in_folder("xorriso -osirrox on -indev .kimg/seeds/w1.iso -extract / drive; diff -r drive .kimg/seeds/w1; chmod -R u+w drive");
+    in_folder(
+        "xorriso -osirrox on -indev .kimg/seeds/w1.iso -extract / drive; diff -r drive .kimg/seeds/w1; chmod -R u+w drive",
+    );
 
-    let as_typed = format!("\u{feff}\r\n{}", GOOD.replace('\n', "\r\n").replace("cp1", "CP1").replace("worker", "Worker").replace(":ab:", "-AB-"));
+    let as_typed = format!(
+        "\u{feff}\r\n{}",
+        GOOD.replace('\n', "\r\n").replace("cp1", "CP1").replace("worker", "Worker").replace(":ab:", "-AB-")
+    );
     init(folder.path(), &as_typed).succeeds();
     assert_eq!(read("seeds/cp1/user-data"), seed);
 
@@ -93,6 +98,9 @@ fn firstboot_refuses_to_run_outside_an_image() {
         for library in $(ldd \"$1\" | grep -o '/[^ ]*'); do cp --parents -L $library \"$0\"; done; exec chroot \"$0\" /kimg-firstboot run";
     let root = scratch();
     let mut command = Command::new("unshare");
-    command.args(["--mount", "--net", "sh", "-ec", script]).arg(root.path()).arg(kimg_tests::binaries().join("kimg-firstboot"));
+    command
+        .args(["--mount", "--net", "sh", "-ec", script])
+        .arg(root.path())
+        .arg(kimg_tests::binaries().join("kimg-firstboot"));
     holding(command.fails(), "did not boot a kimg image").unwrap();
 }

@@ -15,11 +15,15 @@ fn a_node_serves_pods_from_its_baked_images_and_leaves_nothing_behind() {
     assert_eq!(lab.on_network("ip").args(["route", "show", "default"]).succeeds(), "");
     holding(lab.sh("cp1", "touch /usr/x").fails(), "Read-only file system").unwrap();
     assert_eq!(lab.sh("cp1", "exit 7").outcome().code, Some(7));
-    assert_eq!(lab.sh("cp1", "cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/bridge/bridge-nf-call-iptables").succeeds(), "1\n1\n");
+    assert_eq!(
+        lab.sh("cp1", "cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/bridge/bridge-nf-call-iptables").succeeds(),
+        "1\n1\n"
+    );
 
     lab.serve("web", "cp1", 90);
     lab.assert_reaches("web", "web", 90);
-    holding(lab.kubectl("exec web -- nslookup kubernetes.default.svc.cluster.local").succeeds(), "10.96.0.1\n").unwrap();
+    holding(lab.kubectl("exec web -- nslookup kubernetes.default.svc.cluster.local").succeeds(), "10.96.0.1\n")
+        .unwrap();
     assert_layers_stay_in_place(&lab);
 
     let (identity, uid) = (lab.sh("cp1", IDENTITY).succeeds(), lab.kubectl(CLUSTER_UID).succeeds());
@@ -42,20 +46,24 @@ fn a_node_serves_pods_from_its_baked_images_and_leaves_nothing_behind() {
 
 fn assert_layers_stay_in_place(lab: &Lab) {
     // This counts what the running containers have written, too.
-    let written = lab.sh("cp1", "du --summarize --one-file-system --block-size=1 /var/lib/containerd/ | cut -f1").succeeds();
+    let written =
+        lab.sh("cp1", "du --summarize --one-file-system --block-size=1 /var/lib/containerd/ | cut -f1").succeeds();
     assert!(written.trim().parse::<u64>().unwrap() < 5_000_000, "{written}");
     let images = lab.sh("cp1", "ctr --namespace k8s.io images list | tail -n +2").succeeds();
     holding(images.clone(), "kimg.local/busybox:1").unwrap();
     assert!(images.lines().all(|image| image.contains("io.cri-containerd.pinned=pinned")), "{images}");
-    let snapshots = lab.sh("cp1", "find /var/lib/containerd/*.overlayfs/snapshots -maxdepth 2 -type l -printf '%l\n'").succeeds();
+    let snapshots =
+        lab.sh("cp1", "find /var/lib/containerd/*.overlayfs/snapshots -maxdepth 2 -type l -printf '%l\n'").succeeds();
     assert!(snapshots.lines().count() >= 7, "{snapshots}");
     assert!(snapshots.lines().all(|target| target.starts_with("/usr/lib/kimg/containers/layers/")), "{snapshots}");
 }
 
 fn assert_down_removes_everything(lab: &Lab) {
     let namespace = lab.on_network("readlink").arg("/proc/self/ns/net").succeeds();
-    let record: serde_json::Value = serde_json::from_slice(&fs::read(lab.path(".kimg/lab/runc/cp1/state.json")).unwrap()).unwrap();
-    let cgroups: Vec<_> = record["cgroup_paths"].as_object().unwrap().values().map(|path| path.as_str().unwrap()).collect();
+    let record: serde_json::Value =
+        serde_json::from_slice(&fs::read(lab.path(".kimg/lab/runc/cp1/state.json")).unwrap()).unwrap();
+    let cgroups: Vec<_> =
+        record["cgroup_paths"].as_object().unwrap().values().map(|path| path.as_str().unwrap()).collect();
     let cgroups_left = || cgroups.iter().filter(|path| fs::exists(path).unwrap()).count();
     let host = |script: &str| Command::new("sh").args(["-c", script]).outcome().stdout;
     let namespaces = || host("readlink /proc/[0-9]*/ns/net");
@@ -66,7 +74,10 @@ fn assert_down_removes_everything(lab: &Lab) {
     assert_eq!(cgroups_left(), 0, "{cgroups:?}");
     assert!(!namespaces().contains(&namespace));
     assert!(!host("cat /proc/[0-9]*/mountinfo /proc/[0-9]*/cmdline").contains(&folder));
-    eventually(10, || if host("losetup --list").contains(&folder) { Err("a loop device is left".into()) } else { Ok(()) });
+    eventually(
+        10,
+        || if host("losetup --list").contains(&folder) { Err("a loop device is left".into()) } else { Ok(()) },
+    );
     assert!(!lab.path(".kimg").exists());
 }
 

@@ -12,5 +12,7 @@ fn a_uefi_vm_runs_a_pod_that_reaches_a_service() {
 
     lab.serve("web", "cp1", 900);
     lab.assert_reaches("web", "web", 900);
-    eventually(120, || holding(lab.kubectl("exec web -- nslookup kubernetes.default.svc.cluster.local").attempt()?, "10.96.0.1\n"));
+    eventually(120, || {
+        holding(lab.kubectl("exec web -- nslookup kubernetes.default.svc.cluster.local").attempt()?, "10.96.0.1\n")
+    });
 }
