@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use hyper::{Method, StatusCode};
 use kimg_model::{
-    node::Role,
+    node::{Peer, Role},
     pki::{Grant, Holder},
     problem::Problem,
     routes,
@@ -28,6 +28,7 @@ pub struct Routes {
     pub progress: Progress,
     pub nodes: Arc<Nodes>,
     pub etcd: OnceLock<etcd::Member>,
+    pub etcd_callers: etcd::Callers,
     pub admission: OnceLock<Admission>,
 }
 
@@ -50,6 +51,9 @@ impl Routes {
             (&Method::GET, routes::STATUS) if is_operator => json!(self.progress.status()),
             (&Method::GET, routes::NODES) if is_operator => json!(self.nodes.peers()),
             (&Method::GET, routes::FOUNDING) if caller.grant.roles.has(Role::Etcd) => {
+                if let Holder::Node { name, address } = caller.grant.holder.clone() {
+                    self.etcd_callers.note(Peer { name, address });
+                }
                 json!(self.etcd.get().map(etcd::Member::record).unwrap_or_default())
             }
             (&Method::POST, routes::JOIN) => json!(admission()?.admit(caller, &serde_json::from_slice(body)?)?),

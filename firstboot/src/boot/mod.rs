@@ -118,6 +118,7 @@ fn join_cluster(seed: &Arc<Seed>, config: NodeConfig, image: Image, progress: &P
         progress: progress.clone(),
         nodes: Arc::default(),
         etcd: OnceLock::new(),
+        etcd_callers: etcd::Callers::default(),
         admission: OnceLock::new(),
     });
     progress.retry("agent", || server::start(&config, routes.clone()));
@@ -177,6 +178,7 @@ impl Boot {
             address: plan.address(),
             founders: cluster.etcd_founders.clone(),
             members: cluster.etcd_members.clone(),
+            callers: self.routes.etcd_callers.clone(),
             found: cluster.found,
             extra_args: plan.components().etcd.0,
         };

@@ -67,6 +67,11 @@ impl Situation<'_> {
             ),
             Wait::Stragglers | Wait::Turn(_) => return None,
             _ if self.stalled_for < self.grace() => return None,
+            Wait::Quorum | Wait::Election if self.lookout.peers.is_empty() => Problem::new(
+                "etcd-unresponsive",
+                "etcd runs as the only member, but does not answer",
+                "Check that the machine has CPU time and a working disk; `journalctl -u etcd` has the details",
+            ),
             Wait::Quorum => Problem::new(
                 "etcd-no-quorum",
                 format!("{} reaches no etcd quorum ({peers})", me.name),

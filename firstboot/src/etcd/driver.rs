@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use kimg_model::{
-    founding::{self, Attempt, Bootstrap, Charter, Nonce, Record, Seat, Step, View, Wait},
+    founding::{self, Attempt, Bootstrap, Charter, Nonce, Record, Step, View, Wait},
     node::Peer,
     problem::Problem,
 };
@@ -138,12 +138,9 @@ impl Driver {
     }
 
     fn publish(&self) {
-        let view = &self.view;
-        let voters = view.own_seats.iter().filter(|seat| seat.has_started && !seat.is_learner).filter_map(Seat::peer);
         let mut standing = self.member.standing();
-        standing.record = founding::publish(&self.charter, view);
-        standing.is_serving &= view.serving;
-        standing.voters = voters.filter(|peer| !view.memory.rivals.contains(&peer.name)).collect();
+        standing.record = founding::publish(&self.charter, &self.view);
+        standing.is_serving &= self.view.serving;
     }
 
     /// The outer error is this machine's. The inner one is the cluster's refusal.

@@ -8,6 +8,7 @@ use fs_err as fs;
 use kimg_model::{
     founding::{ClusterId, Identity, MemberId, Roster, Seat},
     name::Host,
+    plan::paths::{ETCD_CA, ETCD_CERTIFICATE, ETCD_KEY},
 };
 use reqwest::{
     Certificate, Url,
@@ -16,7 +17,7 @@ use reqwest::{
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{CA_FILE, CERTIFICATE_FILE, KEY_FILE, client_url, peer_url};
+use super::{client_url, peer_url};
 
 /// Without quorum, etcd holds a request instead of refusing it.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -30,14 +31,14 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new() -> Result<Self> {
-        let certificate = fs::read(CERTIFICATE_FILE)?;
-        let identity = [&certificate[..], b"\n", &fs::read(KEY_FILE)?].concat();
+        let certificate = fs::read(ETCD_CERTIFICATE)?;
+        let identity = [&certificate[..], b"\n", &fs::read(ETCD_KEY)?].concat();
         let client = Client::builder()
             .no_proxy()
             .http1_only()
             .timeout(TIMEOUT)
             .connect_timeout(CONNECT_TIMEOUT)
-            .tls_certs_only(Certificate::from_pem_bundle(&fs::read(CA_FILE)?)?)
+            .tls_certs_only(Certificate::from_pem_bundle(&fs::read(ETCD_CA)?)?)
             .identity(reqwest::Identity::from_pem(&identity)?)
             .build()
             .context("cannot use etcd's certificates")?;
@@ -46,7 +47,7 @@ impl Gateway {
 
     /// Takes up a renewed certificate.
     pub fn refresh(&mut self) -> Result<()> {
-        if fs::read(CERTIFICATE_FILE)? != self.certificate {
+        if fs::read(ETCD_CERTIFICATE)? != self.certificate {
             *self = Self::new()?;
         }
         Ok(())

@@ -1,11 +1,15 @@
 //! Fills in the view: from the disk, from the local etcd, and from the peers.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    net::IpAddr,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use anyhow::{Context, Result};
 use kimg_model::{
     founding::{Log, Quorum, Record, Roster, Seat, View},
-    name::Host,
+    name::{Host, Name},
     node::Peer,
 };
 
@@ -17,10 +21,26 @@ use super::{
     survey::{Question, Survey},
 };
 
+/// The etcd nodes that have asked for this node's record. A founder whose seed is older than they are has no other
+/// way to learn of them after a wipe.
+#[derive(Clone, Default)]
+pub struct Callers(Arc<Mutex<BTreeMap<Name, Peer>>>);
+
+impl Callers {
+    pub fn note(&self, caller: Peer) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(caller.name.clone(), caller);
+    }
+
+    fn all(&self) -> Vec<Peer> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
+    }
+}
+
 pub struct Lookout {
     me: Peer,
     address: IpAddr,
     declared: Vec<Peer>,
+    callers: Callers,
     ask: Question<Record>,
     /// The local etcd is asked like a peer, because without quorum it is as slow to say so.
     local: Survey<Roster>,
@@ -39,6 +59,7 @@ impl Lookout {
             me: settings.me.clone(),
             address: settings.address,
             declared: [&settings.members[..], &settings.founders].concat(),
+            callers: settings.callers.clone(),
             ask,
             local: Survey::new(),
             voter: None,
@@ -73,7 +94,7 @@ impl Lookout {
     pub fn ask_peers(&mut self, view: &mut View, gateway: &Gateway) {
         let seats = view.own_seats.iter().chain(view.roster.iter().flat_map(|roster| &roster.seats));
         self.peers.clear();
-        for peer in self.declared.iter().cloned().chain(seats.filter_map(Seat::peer)) {
+        for peer in self.declared.iter().cloned().chain(seats.filter_map(Seat::peer)).chain(self.callers.all()) {
             let is_same = |known: &Peer| known.name == peer.name || known.address == peer.address;
             if !is_same(&self.me) && !self.peers.iter().any(is_same) {
                 self.peers.push(peer);

@@ -23,15 +23,15 @@ use kimg_model::{
     founding::{Found, Nonce, Record},
     name::Host,
     node::Peer,
+    ports,
 };
 
+pub use self::lookout::Callers;
 use self::{driver::Driver, gateway::Gateway};
 use crate::progress::Progress;
 
-const CA_FILE: &str = "/etc/kubernetes/pki/etcd/ca.crt";
-const CERTIFICATE_FILE: &str = "/etc/kubernetes/pki/etcd/member.crt";
-const KEY_FILE: &str = "/etc/kubernetes/pki/etcd/member.key";
 const DATA_FOLDER: &str = "/var/lib/etcd";
+const PEER_PORT: u16 = 2380;
 
 pub struct Settings {
     pub me: Peer,
@@ -40,6 +40,7 @@ pub struct Settings {
     pub founders: Vec<Peer>,
     /// Every etcd node that this seed declares.
     pub members: Vec<Peer>,
+    pub callers: Callers,
     pub found: Found,
     pub extra_args: BTreeMap<String, String>,
 }
@@ -52,7 +53,6 @@ pub struct Member(Arc<Mutex<Standing>>);
 struct Standing {
     record: Record,
     is_serving: bool,
-    voters: Vec<Peer>,
 }
 
 impl Member {
@@ -80,23 +80,17 @@ impl Member {
         self.standing().is_serving
     }
 
-    /// The voters that etcd last listed, except those that never started or now hold another cluster.
-    /// Empty until the local etcd runs.
-    pub fn voters(&self) -> Vec<Peer> {
-        self.standing().voters.clone()
-    }
-
     fn standing(&self) -> MutexGuard<'_, Standing> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 fn client_url(host: &Host) -> String {
-    format!("https://{}", host.with_port(2379))
+    format!("https://{}", host.with_port(ports::ETCD_CLIENT))
 }
 
 fn peer_url(host: &Host) -> String {
-    format!("https://{}", host.with_port(2380))
+    format!("https://{}", host.with_port(PEER_PORT))
 }
 
 fn draw_nonce() -> Result<Nonce> {

@@ -4,13 +4,14 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Result, bail};
 use kimg_model::{
-    founding::{Bootstrap, Seat, is_reserved_flag},
+    founding::{Bootstrap, Seat, flag_fault},
     name::Host,
     node::Peer,
+    plan::paths::{ETCD_CA, ETCD_CERTIFICATE, ETCD_KEY},
     problem::Problem,
 };
 
-use super::{CA_FILE, CERTIFICATE_FILE, DATA_FOLDER, KEY_FILE, Settings, client_url, peer_url};
+use super::{DATA_FOLDER, Settings, client_url, peer_url};
 use crate::system::{files, systemd};
 
 const UNIT: &str = "etcd.service";
@@ -48,17 +49,12 @@ fn complaint(line: &str) -> Option<String> {
 
 /// What `kimg cluster init` refuses, a seed from elsewhere may still hold.
 pub fn check_extra_args(settings: &Settings) -> Result<()> {
-    for (name, value) in &settings.extra_args {
-        let cause = if is_reserved_flag(name) {
-            format!("the etcd flag `{name}` is kimg's to set")
-        } else if value.contains(['\n', '\0']) {
-            format!("the value of the etcd flag `{name}` is not one line of text")
-        } else {
-            continue;
-        };
-        bail!(Problem::new("etcd-bad-flag", cause, "Correct the cluster file, and make this node's seed again"));
+    match settings.extra_args.iter().find_map(|(name, value)| flag_fault(name, value)) {
+        Some(fault) => {
+            bail!(Problem::new("etcd-bad-flag", fault, "Correct the cluster file, and make this node's seed again"))
+        }
+        None => Ok(()),
     }
-    Ok(())
 }
 
 /// One flag per line. Where a flag is repeated, etcd takes the last.
@@ -94,9 +90,9 @@ fn flags(settings: &Settings, bootstrap: &Bootstrap) -> Result<String> {
     for port in ["", "peer-"] {
         flags.extend([
             format!("--{port}client-cert-auth=true"),
-            format!("--{port}trusted-ca-file={CA_FILE}"),
-            format!("--{port}cert-file={CERTIFICATE_FILE}"),
-            format!("--{port}key-file={KEY_FILE}"),
+            format!("--{port}trusted-ca-file={ETCD_CA}"),
+            format!("--{port}cert-file={ETCD_CERTIFICATE}"),
+            format!("--{port}key-file={ETCD_KEY}"),
         ]);
     }
     check_extra_args(settings)?;
@@ -125,6 +121,7 @@ mod tests {
             address: "fd00::2".parse().unwrap(),
             founders: Vec::new(),
             members: Vec::new(),
+            callers: Default::default(),
             found: Found::Majority,
             extra_args: [(flag.to_owned(), value.to_owned())].into(),
         }

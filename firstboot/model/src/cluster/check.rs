@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 use ipnet::{IpNet, Ipv4Net};
 
 use super::{ClusterFile, Node, Settings};
-use crate::{name::Host, node::Role, plan::NAT_ADDRESS};
+use crate::{founding, name::Host, node::Role, plan::NAT_ADDRESS};
 
 /// Each node takes a /24 of the pod subnet.
 const NODE_PREFIX: u8 = 24;
@@ -201,6 +201,9 @@ fn check_settings(settings: &Settings, table: &[Step], found: &mut Mistakes) {
             "ssh-keys",
             "each entry is the one line of a public key, as in \"ssh-ed25519 AAAA...\"".to_owned(),
         );
+    }
+    for fault in settings.components.etcd.0.iter().filter_map(|(name, value)| founding::flag_fault(name, value)) {
+        found.add(table, "components", fault);
     }
     if let Some(proxy) = &settings.proxy {
         let is_url = |url: &str| ["http://", "https://", "socks5://"].iter().any(|scheme| url.starts_with(scheme));

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use super::{Bootstrap, Charter, Identity, Quorum, Record, Seat, Step, View, Wait, majority};
 
 pub(super) fn keep(charter: &Charter, view: &View, identity: Identity) -> Step {
+    let rivals = &view.memory.rivals;
     let seated = view.own_seats.iter().filter_map(|seat| seat.name.as_ref());
-    let known: BTreeSet<_> = charter.members.iter().chain(seated).collect();
-    let rivals = known.iter().filter(|peer| view.memory.rivals.contains(peer)).count();
+    let known: BTreeSet<_> = charter.members.iter().chain(seated).chain(view.answers.keys()).chain(rivals).collect();
     let is_removed = view
         .roster
         .as_ref()
         .is_some_and(|roster| roster.cluster == identity.cluster && roster.seat_of(identity).is_none());
-    if rivals >= majority(known.len()) {
+    if rivals.len() >= majority(known.len()) {
         Step::Wait(Wait::Conflict).once_stopped(view)
     } else if is_removed {
         Step::Wait(Wait::Removed).once_stopped(view)

@@ -11,6 +11,8 @@ mod member;
 mod memory;
 mod record;
 mod step;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use serde::{Deserialize, Serialize};
@@ -47,8 +49,8 @@ pub fn decide(charter: &Charter, view: &View) -> Step {
     }
 }
 
-/// Whether the protocol depends on an etcd flag (named without dashes), so that users may not set it.
-pub fn is_reserved_flag(name: &str) -> bool {
+/// Why users may not give etcd this flag, which is named without its dashes.
+pub fn flag_fault(name: &str, value: &str) -> Option<String> {
     const NAMES: [&str; 7] = [
         "name",
         "data-dir",
@@ -60,7 +62,11 @@ pub fn is_reserved_flag(name: &str) -> bool {
     ];
     const PREFIXES: [&str; 6] =
         ["initial-cluster", "initial-advertise-", "advertise-", "listen-peer-", "listen-client-", "discovery"];
-    NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    if NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
+        Some(format!("the etcd flag `{name}` is kimg's to set, since founding and joining depend on it"))
+    } else {
+        value.contains(['\n', '\0']).then(|| format!("the value of the etcd flag `{name}` must be one line of text"))
+    }
 }
 
 fn majority(of: usize) -> usize {

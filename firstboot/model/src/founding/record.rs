@@ -90,7 +90,8 @@ pub enum Quorum {
     Missing,
     /// Too many voters have lost their data. Only an operator can help.
     Lost,
-    /// The node's own etcd does not run.
+    /// The node's own etcd does not run. A value that only a newer kimg knows also reads as this.
+    #[serde(other)]
     Stopped,
 }
 

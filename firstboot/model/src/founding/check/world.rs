@@ -110,7 +110,7 @@ impl Node {
 
 impl World {
     pub fn new(nodes: usize) -> Self {
-        let nodes = vec![Arc::new(Node::new()); nodes];
+        let nodes = (0..nodes).map(|_| Arc::new(Node::new())).collect();
         Self { nodes, clusters: Vec::new(), faults: 0, setbacks: 0, needs_operator: false, harm: None }
     }
 

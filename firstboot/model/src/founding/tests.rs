@@ -1,0 +1,74 @@
+//! What the model check leaves out: the format on the wire, and machines that are not who their seed says.
+
+use serde_json::json;
+
+use super::*;
+use crate::node::Peer;
+
+fn peer(name: &str) -> Peer {
+    Peer { name: name.parse().unwrap(), address: format!("{name}.test").parse().unwrap() }
+}
+
+fn serving(cluster: u64) -> Record {
+    Record::Member { cluster: ClusterId(cluster), quorum: Quorum::Held }
+}
+
+#[test]
+fn records_keep_their_spelling() {
+    let plan = Plan([(peer("a").name, Nonce(0xab))].into());
+    for (text, record) in [
+        (json!({ "state": "unknown" }), Record::default()),
+        (json!({ "state": "empty", "nonce": "ab" }), Record::Empty { nonce: Some(Nonce(0xab)) }),
+        (json!({ "state": "waiting" }), Record::Waiting),
+        (json!({ "state": "founding", "plan": { "a": "ab" } }), Record::Founding { plan }),
+        (json!({ "state": "joining", "received": 7 }), Record::Joining { received: 7 }),
+        (json!({ "state": "member", "cluster": "c1", "quorum": "held" }), serving(0xc1)),
+    ] {
+        assert_eq!(json!(record), text);
+        assert_eq!(serde_json::from_value::<Record>(text).unwrap(), record);
+    }
+}
+
+#[test]
+fn a_newer_nodes_record_forbids_founding() {
+    let names = ["a", "b", "c"].map(|name| peer(name).name).to_vec();
+    let charter = Charter { me: peer("a"), founders: names.clone(), members: names, found: Found::Majority };
+    for text in
+        [json!({ "state": "restoring", "from": 1 }), json!({ "state": "member", "cluster": "c1", "quorum": "odd" })]
+    {
+        let mut view = View::new(Nonce(1));
+        view.answers.insert(peer("b").name, Record::Empty { nonce: Some(Nonce(2)) });
+        view.answers.insert(peer("c").name, serde_json::from_value(text).unwrap());
+        view.memory = remember(&charter, &view);
+        assert_eq!(decide(&charter, &view), Step::Wait(Wait::Quorum));
+    }
+}
+
+#[test]
+fn a_joiner_replaces_only_its_own_dead_seat_in_the_only_cluster() {
+    let charter = Charter { me: peer("a"), founders: Vec::new(), members: Vec::new(), found: Found::Majority };
+    let seat = |name: &str, host: &str| Seat {
+        id: MemberId(1),
+        name: Some(peer(name).name),
+        address: peer(host).address,
+        is_learner: false,
+        has_started: true,
+    };
+    for (seat, has_twin, second_cluster, expected) in [
+        (seat("a", "a"), false, 1, Step::RemoveStale(MemberId(1))),
+        (seat("former-name", "a"), false, 1, Step::RemoveStale(MemberId(1))),
+        (seat("a", "a"), true, 1, Step::Wait(Wait::NameTaken(seat("a", "a")))),
+        (seat("a", "elsewhere"), false, 1, Step::Wait(Wait::NameTaken(seat("a", "elsewhere")))),
+        (seat("b", "b"), false, 1, Step::AddLearner),
+        (seat("b", "b"), false, 2, Step::Wait(Wait::Conflict)),
+    ] {
+        let mut view = View {
+            answers: [(peer("b").name, serving(1)), (peer("c").name, serving(second_cluster))].into(),
+            roster: Some(Roster { cluster: ClusterId(1), seats: vec![seat] }),
+            has_twin,
+            ..View::new(Nonce(1))
+        };
+        view.memory = remember(&charter, &view);
+        assert_eq!(decide(&charter, &view), expected);
+    }
+}
