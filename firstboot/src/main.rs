@@ -7,6 +7,7 @@ mod etcd;
 mod host;
 mod http;
 mod kubernetes;
+mod membership;
 mod progress;
 mod source;
 mod status;

@@ -75,6 +75,9 @@ fn two_control_planes_run_over_three_etcd_nodes_declared_by_name() {
     lab.assert_voters(&["e1", "e2", "e3"]);
     lab.assert_pod_traffic("cp2", "e2");
 
+    // Names that stop resolving keep their addresses.
+    lab.sh("cp2", "sed -i /nodes.test/d /etc/hosts; sleep 12; test $(grep -c ':2379 check' /run/kimg/haproxy.cfg) = 3")
+        .succeeds();
     lab.kimg("stop e1 cp1 --force").succeeds();
     eventually(30, || lab.kubectl("create configmap after --request-timeout=3s --dry-run=server").attempt());
     eventually(30, || {

@@ -59,6 +59,11 @@ fn credentials_expire_and_are_revoked_and_a_new_seed_mends_both() {
     lab.kimg("stop spot-2 --force").succeeds();
     lab.kubectl("delete node spot-2").succeeds();
     eventually(20, || lab.sh("cp1", &format!("! ip route | grep {subnet}")).attempt());
+
+    // Its kubelet still has certificates, and its disk keeps it from becoming the control plane whose seed it is given.
+    lab.kimg("start spot-2 --wait --seed .kimg/seeds/cp1").succeeds();
+    holding(lab.status("spot-2")["status"]["warnings"].to_string(), "is ignored").unwrap();
+    eventually(30, || holding(lab.kubectl("get nodes --selector=tier=spot").attempt()?, "spot-2"));
 }
 
 fn older_image() -> PathBuf {

@@ -87,6 +87,10 @@ fn the_folder_is_private_and_a_second_run_changes_only_what_must_change() {
     assert_eq!(in_folder("ls .kimg/seeds | xargs"), "cp1 cp1.iso gpu gpu.iso w1 w1.iso w2 w2.iso\n");
     holding(init(folder.path(), &GOOD.replace("prod", "other")).fails(), "holds the cluster prod").unwrap();
 
+    in_folder("mv .kimg/state.json .");
+    holding(init(folder.path(), GOOD).fails(), "no state.json").unwrap();
+    in_folder("mv state.json .kimg");
+
     fs::write(folder.path().join(".kimg/keys.json"), keys.replace("\"format\": 1", "\"format\": 2")).unwrap();
     holding(init(folder.path(), GOOD).fails(), "use a newer kimg").unwrap();
 }

@@ -1,6 +1,6 @@
 //! `kimg cluster init`. Every key is made here, so none is ever fetched from a node.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use base64::prelude::*;
 use kimg_model::{
     cluster::{ClusterFile, Issuance},
@@ -33,6 +33,10 @@ pub fn write(folder: &Folder, cluster: ClusterFile, revoke: Option<&[Name]>) -> 
     let _lock = folder.open_for_writing()?;
     let mut issuance = match folder.stored_state()? {
         Some(old) => check_succession(&old, &cluster, folder).map(|()| old.issuance)?,
+        // Starting afresh would let later etcd members found, and nodes would ignore the lower generation.
+        None if folder.seeds().exists() => {
+            bail!("{} has seeds but no state.json; put that file back", folder.path().display())
+        }
         None => Issuance::none(&cluster),
     };
     let keys = match folder.stored_keys()? {

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{Folder, api};
-use crate::{lab, outputs::Description, program::Program};
+use crate::{atomic, lab, outputs::Description, program::Program};
 
 const KUBECTL: Program = Program { name: "kubectl", package: "kubernetes-client" };
 
@@ -18,15 +18,18 @@ const KUBECTL: Program = Program { name: "kubectl", package: "kubernetes-client"
 pub fn run(folder: &Folder, image: Option<PathBuf>, arguments: &[OsString]) -> Result<()> {
     let (keys, state) = folder.cluster()?;
     let mut kubectl = Command::new(locate(image.or(lab::image_folder(folder)?))?);
-    // As a variable, because kubectl takes no flag before the name of a plugin.
-    kubectl.env("KUBECONFIG", std::path::absolute(folder.kubeconfig())?);
+    let mut kubeconfig = folder.kubeconfig();
     // A lab's forwarder makes this choice for each connection.
     if lab::forwarded_api(folder)?.is_none()
-        && let Some(server) =
-            api::pick(&state.cluster, &keys)?.filter(|server| api::endpoints(&state.cluster).first() != Some(server))
+        && let Some((usual, ready)) = api::endpoints(&state.cluster).first().zip(api::pick(&state.cluster, &keys)?)
+        && *usual != ready
     {
-        kubectl.arg(format!("--server={}", server.url()));
+        let redirected = fs_err::read_to_string(&kubeconfig)?.replace(&usual.url(), &ready.url());
+        kubeconfig.set_extension("failover");
+        atomic::write(&kubeconfig, redirected, atomic::PRIVATE)?;
     }
+    // Not by flags, because kubectl takes none before the name of a plugin.
+    kubectl.env("KUBECONFIG", std::path::absolute(kubeconfig)?);
     Err(kubectl.args(arguments).exec()).context("cannot start kubectl")
 }
 

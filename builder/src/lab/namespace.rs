@@ -82,7 +82,8 @@ fn create(lab: &Lab) -> Result<Process> {
     // It prints its id, as the host numbers it, once the network is there.
     let Some(id) = BufReader::new(output).lines().next().transpose()? else {
         bail!(
-            "cannot make the lab's namespaces (without root, that needs user namespaces): {}",
+            "cannot make the lab's namespaces (without root, that needs user namespaces; on Ubuntu, \
+             `sysctl kernel.apparmor_restrict_unprivileged_userns=0` allows them): {}",
             fs::read_to_string(log)?.trim()
         );
     };

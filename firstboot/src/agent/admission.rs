@@ -10,7 +10,7 @@ use kimg_model::{
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
-use super::routes::Caller;
+use super::{nodes::View, routes::Caller};
 use crate::kubernetes::{
     api::{Api, Written},
     objects::{ADDRESS_ANNOTATION, ConfigMap, Node},
@@ -28,7 +28,17 @@ pub struct Admission {
 }
 
 impl Admission {
-    pub fn admit(&self, caller: &Caller, request: &Request) -> Result<Certificates> {
+    pub fn admit(&self, caller: &Caller, request: &Request, view: &View) -> Result<Certificates> {
+        let peers = self
+            .cluster
+            .control_planes
+            .iter()
+            .chain(&self.cluster.etcd_members)
+            .flat_map(|peer| crate::http::resolve(&peer.address));
+        let others = view
+            .nodes
+            .iter()
+            .filter(|(name, node)| *name != request.name.as_str() && (node.is_ready || node.is_control_plane));
         let existing = self.existing(request)?;
         let seen = Observed {
             cluster: &self.cluster,
@@ -36,6 +46,7 @@ impl Admission {
             now: OffsetDateTime::now_utc(),
             source: caller.source,
             declared: caller.grant.holder.address().map(crate::http::resolve).unwrap_or_default(),
+            occupied: peers.chain(others.map(|(_, node)| node.address)).collect(),
             revocations: self.revocations()?.0,
             namesake: existing.as_ref().map(namesake),
         };

@@ -1,9 +1,15 @@
 //! Keeps haproxy and keepalived pointed at the control planes and etcd members that there are.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc, thread, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+    thread,
+    time::Duration,
+};
 
 use anyhow::Result;
-use kimg_model::{name::Host, node::Peer, pki::Identity, plan::Plan, ports};
+use kimg_model::{name::Host, node::Peer, pki::Identity, plan::Plan, ports, problem::Problem};
 use reqwest::blocking::Client;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -64,7 +70,8 @@ pub fn start(plan: &Arc<Plan>, nodes: &Arc<Nodes>, etcd: Option<BalancedEtcd>, p
         loop {
             view = nodes.next_view(&view, REFRESH);
             learned.update(&view, etcd.as_ref());
-            let outcome = running.update(&plan, &learned).and_then(|()| learned.save());
+            let outcome =
+                running.update(&plan, &learned).and_then(|()| learned.save()).and_then(|()| running.check_names());
             progress.report("balancer", outcome.err().map(|error| as_problem("balancer", &error)));
         }
     });
@@ -91,15 +98,38 @@ impl Learned {
 struct Running {
     haproxy: String,
     keepalived: String,
+    /// What each name last resolved to, so that an outage of DNS is not one of the API.
+    resolved: BTreeMap<Host, Vec<IpAddr>>,
 }
 
 impl Running {
-    fn update(&mut self, plan: &Plan, learned: &Learned) -> Result<()> {
-        let addresses = |declared: &[Peer], learned: &BTreeSet<Host>| -> BTreeSet<IpAddr> {
-            declared.iter().map(|peer| &peer.address).chain(learned).flat_map(http::resolve).collect()
+    fn addresses(&mut self, declared: &[Peer], learned: &BTreeSet<Host>) -> BTreeSet<IpAddr> {
+        let hosts: BTreeSet<_> = declared.iter().map(|peer| &peer.address).chain(learned).collect();
+        let address = |host: &Host| {
+            let known = self.resolved.entry(host.clone()).or_default();
+            // Debian's /etc/hosts gives a machine's own name as 127.0.1.1.
+            let fresh: Vec<_> = http::resolve(host).into_iter().filter(|address| !address.is_loopback()).collect();
+            if !fresh.is_empty() {
+                *known = fresh;
+            }
+            known.clone()
         };
-        let control_planes = addresses(&plan.config.cluster.control_planes, &learned.control_planes);
-        let etcd_members = addresses(&plan.config.cluster.etcd_members, &learned.etcd_members);
+        hosts.into_iter().flat_map(address).collect()
+    }
+
+    fn check_names(&self) -> Result<()> {
+        let unknown: Vec<_> =
+            self.resolved.iter().filter(|(_, known)| known.is_empty()).map(|(host, _)| host.to_string()).collect();
+        if !unknown.is_empty() {
+            let cause = format!("this node cannot resolve {}", unknown.join(", "));
+            Err(Problem::new("name-unresolved", cause, "Add the name to DNS, or declare the node by its address"))?;
+        }
+        Ok(())
+    }
+
+    fn update(&mut self, plan: &Plan, learned: &Learned) -> Result<()> {
+        let control_planes = self.addresses(&plan.config.cluster.control_planes, &learned.control_planes);
+        let etcd_members = self.addresses(&plan.config.cluster.etcd_members, &learned.etcd_members);
         load(
             "kimg-balancer.service",
             "/run/kimg/haproxy.cfg",

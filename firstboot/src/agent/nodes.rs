@@ -30,6 +30,9 @@ pub struct Entry {
     pub address: IpAddr,
     pub pod_subnet: Option<Ipv4Net>,
     pub is_control_plane: bool,
+    pub is_ready: bool,
+    /// False for a Node that kubelet made by itself, which lacks its labels and taints.
+    pub was_admitted: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -98,6 +101,8 @@ fn view_of(objects: &BTreeMap<String, Node>, plan: &Plan, boot_id: &str) -> View
             address: node.address()?,
             pod_subnet: node.spec.pod_subnet,
             is_control_plane: node.is_control_plane(),
+            is_ready: node.unreadiness().is_none(),
+            was_admitted: node.was_admitted(),
         })
     };
     let why_not = match objects.get(plan.name.as_str()) {

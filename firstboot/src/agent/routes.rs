@@ -56,7 +56,9 @@ impl Routes {
                 }
                 json!(self.etcd.get().map(etcd::Member::record).unwrap_or_default())
             }
-            (&Method::POST, routes::JOIN) => json!(admission()?.admit(caller, &serde_json::from_slice(body)?)?),
+            (&Method::POST, routes::JOIN) => {
+                json!(admission()?.admit(caller, &serde_json::from_slice(body)?, &self.nodes.view())?)
+            }
             (&Method::POST, routes::REVOCATIONS) if is_operator => {
                 json!(admission()?.revoke(&serde_json::from_slice(body)?)?)
             }

@@ -8,59 +8,18 @@ use std::{
 use anyhow::Result;
 use ipnet::IpNet;
 use kimg_model::{
-    digest::Digest,
     join::pool_node_name,
     name::Name,
     node::NodeConfig,
     pki::{Grant, Holder},
-    plan::{Interface, Plan, declared_interface, routed_interface},
+    plan::{Interface, declared_interface, routed_interface},
     ports,
-    problem::Problem,
 };
-use serde::{Deserialize, Serialize};
 
-use crate::{http::resolve, progress::Progress, system::files};
+use crate::{http::resolve, membership, progress::Progress};
 
-const MEMBERSHIP: &str = "/var/lib/kimg/membership.json";
 /// An address that is missing for less than this is probably on its way.
 const NETWORK_GRACE: Duration = Duration::from_secs(5);
-
-/// Written before the node first holds any of a cluster's data.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct Membership {
-    format: u32,
-    cluster: Digest,
-    cluster_name: Name,
-    name: Name,
-}
-
-pub fn remember(plan: &Plan) -> Result<()> {
-    let (cluster, cluster_name) = (plan.config.cluster_id(), plan.config.cluster.name.clone());
-    let membership = Membership { format: 1, cluster, cluster_name, name: plan.name.clone() };
-    files::write(MEMBERSHIP, serde_json::to_vec(&membership)?, files::PUBLIC).map(drop)
-}
-
-/// What the seed allows, unless it would turn this node into another.
-pub fn grant(config: &NodeConfig) -> Result<Grant> {
-    let grant = config.grant()?;
-    let Some(known) = files::read_json::<Membership>(MEMBERSHIP)? else { return Ok(grant) };
-    let is_renamed = matches!(&grant.holder, Holder::Node { name, .. } if *name != known.name);
-    if known.cluster != config.cluster_id() || is_renamed {
-        let other =
-            if is_renamed { format!("for {}", grant.holder.name()) } else { "from another cluster folder".to_owned() };
-        let cause = format!(
-            "this disk holds the data of {} in the cluster {}, but the seed is {other}",
-            known.name, known.cluster_name
-        );
-        Err(Problem::new(
-            "seed-of-another-node",
-            cause,
-            "Give the node its own seed, or write a fresh image to its disk",
-        ))?;
-    }
-    Ok(grant)
-}
 
 pub fn find(config: &NodeConfig, grant: &Grant, hostname: Option<&Name>, progress: &Progress) -> (Name, Interface) {
     let started = Instant::now();
@@ -76,7 +35,7 @@ pub fn find(config: &NodeConfig, grant: &Grant, hostname: Option<&Name>, progres
         }
         Ok(Some(found?))
     });
-    let name = progress.retry("name", || match (&grant.holder, files::read_json::<Membership>(MEMBERSHIP)?) {
+    let name = progress.retry("name", || match (&grant.holder, membership::known()?) {
         (_, Some(known)) => Ok(known.name),
         (Holder::Pool { name: pool }, None) => {
             pool_node_name(pool, hostname, interface.address.addr()).map_err(anyhow::Error::msg)

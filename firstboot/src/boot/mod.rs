@@ -35,6 +35,7 @@ use crate::{
     containerd::{self, Containerd},
     etcd, host,
     kubernetes::{api::Api, kubelet},
+    membership,
     progress::Progress,
     source,
     system::files,
@@ -104,6 +105,7 @@ fn start_containerd(image: &Image, proxy: &[(&str, kimg_model::secret::Secret)],
 }
 
 /// What the steps of joining a cluster share.
+#[derive(Clone)]
 struct Boot {
     plan: Arc<Plan>,
     routes: Arc<Routes>,
@@ -111,7 +113,7 @@ struct Boot {
 }
 
 fn join_cluster(seed: &Arc<Seed>, config: NodeConfig, image: Image, progress: &Progress) {
-    let grant = progress.retry("seed", || identity::grant(&config));
+    let grant = progress.retry("seed", || membership::check(&config).and_then(|()| Ok(config.grant()?)));
     let declared_name = if let Holder::Node { name, .. } = &grant.holder { Some(name.clone()) } else { None };
     progress.update(|status| (status.name, status.roles) = (declared_name.clone(), grant.roles.clone()));
     let routes = Arc::new(Routes {
@@ -183,7 +185,7 @@ impl Boot {
             extra_args: plan.components().etcd.0,
         };
         let peers = Peers::new(plan)?;
-        identity::remember(plan)?;
+        membership::remember(plan)?;
         self.routes.etcd.get_or_init(|| {
             etcd::Member::start(settings, move |peer| peers.founding_record(peer), self.progress.clone())
         });
@@ -193,7 +195,7 @@ impl Boot {
     fn start_kubernetes(&self, containerd: Containerd, etcd_identity: Option<Identity>) {
         let Self { plan, routes, progress } = self;
         let start_kubelet = |api_server: Option<Api>| {
-            progress.retry("membership", || identity::remember(plan));
+            progress.retry("membership", || membership::remember(plan));
             let kubelet_started = progress.retry("kubelet", || kubelet::start(plan));
             let (plan, nodes, progress) = (plan.clone(), routes.nodes.clone(), progress.clone());
             Health { plan, containerd, kubelet_started, api_server, nodes, progress }.start();

@@ -6,23 +6,29 @@ use std::{
 };
 
 use anyhow::Result;
-use kimg_model::{
-    join::{Certificates, Request},
-    pki,
-    problem::Problem,
-    secret::Secret,
-    status::Stage,
-};
+use kimg_model::{digest::Digest, join::Request, pki, ports, problem::Problem, secret::Secret, status::Stage};
 use time::OffsetDateTime;
 
 use super::Boot;
-use crate::{agent::client::Peers, kubernetes::kubelet};
+use crate::{
+    agent::client::{NotYet, Peers},
+    kubernetes::kubelet,
+    progress::as_problem,
+};
 
-/// A boot this close to the end of the certificates asks for new ones.
+/// A node this close to the end of its certificates asks for new ones.
 const RENEW_WITHIN: time::Duration = time::Duration::days(180);
 /// Machines that are powered on together do not all answer at once.
 const SILENCE_GRACE: Duration = Duration::from_secs(8);
 const BETWEEN_ROUNDS: Duration = Duration::from_millis(250);
+const RECHECK: Duration = Duration::from_secs(60);
+
+/// Why no control plane admitted the node, when none refused it either.
+#[derive(Default)]
+struct Silence {
+    answers: Vec<String>,
+    is_anyone_there: bool,
+}
 
 impl Boot {
     /// A new key for kubelet, and the request to certify it.
@@ -35,55 +41,66 @@ impl Boot {
     }
 
     pub(super) fn join_as_worker(&self) {
-        let progress = &self.progress;
-        progress.enter(Stage::Join);
-        let left = kubelet::certificates_expire(&self.plan).map(|end| end - OffsetDateTime::now_utc());
-        if left.is_some_and(|left| left > RENEW_WITHIN) {
-            return;
+        self.progress.enter(Stage::Join);
+        if !self.has_certificates_for(time::Duration::ZERO) {
+            let (peers, started) = (self.progress.retry("join", || Peers::new(&self.plan)), Instant::now());
+            self.progress.until("join", || {
+                let outcome = self.try_to_join(&peers)?;
+                outcome.map(Some).or_else(|silence| self.wait_out(&silence, started).map(|()| None))
+            });
         }
-        let (peers, (key, request)) = progress.retry("join", || Ok((Peers::new(&self.plan)?, self.join_request()?)));
-        let started = Instant::now();
-        let certificates = if left.is_some_and(time::Duration::is_positive) {
-            // The old ones still work, so a failure must not keep the node out.
-            self.ask_control_planes(&peers, &request, started).ok().flatten()
-        } else {
-            Some(progress.until("join", || self.ask_control_planes(&peers, &request, started)))
-        };
-        match certificates {
-            Some(certificates) => progress.retry("keys", || kubelet::install_certificates(&key, &certificates)),
-            None => progress.warn(
-                "kubelet's certificates end within 180 days and were not renewed; boot the node with a fresh seed",
-            ),
+        let boot = self.clone();
+        thread::spawn(move || boot.stay_admitted());
+    }
+
+    fn has_certificates_for(&self, span: time::Duration) -> bool {
+        kubelet::certificates_expire(&self.plan).is_some_and(|end| end - OffsetDateTime::now_utc() > span)
+    }
+
+    /// Asks again when the certificates grow old, or when the Node was deleted and kubelet made a bare one.
+    fn stay_admitted(&self) {
+        let nodes = &self.routes.nodes;
+        let mut view = nodes.view();
+        loop {
+            view = nodes.next_view(&view, RECHECK);
+            let is_bare = view.nodes.get(self.plan.name.as_str()).is_some_and(|own| !own.was_admitted);
+            if is_bare || !self.has_certificates_for(RENEW_WITHIN) {
+                let outcome = Peers::new(&self.plan).and_then(|peers| self.try_to_join(&peers));
+                self.progress.report("join", outcome.err().map(|error| as_problem("join", &error)));
+                thread::sleep(RECHECK);
+            }
         }
     }
 
-    fn ask_control_planes(&self, peers: &Peers, request: &Request, started: Instant) -> Result<Option<Certificates>> {
+    /// A refusal is an error. Otherwise the node has its certificates, or knows what each control plane said.
+    fn try_to_join(&self, peers: &Peers) -> Result<Result<(), Silence>> {
+        let (key, request) = self.join_request()?;
         let mut control_planes = self.plan.config.cluster.control_planes.clone();
         // Spreads a crowd of workers over the control planes.
-        let first =
-            usize::from(kimg_model::digest::Digest::of(request.name.as_str()).0[0]) % control_planes.len().max(1);
+        let first = usize::from(Digest::of(request.name.as_str()).0[0]) % control_planes.len().max(1);
         control_planes.rotate_left(first);
-        let (mut refusal, mut answers, mut any_answered) = (None, Vec::new(), false);
+        let (mut refusal, mut silence) = (None, Silence::default());
         for peer in &control_planes {
-            match peers.join(peer, request).map_err(anyhow::Error::downcast::<Problem>) {
-                Ok(certificates) => return Ok(Some(certificates)),
+            match peers.join(peer, &request).map_err(anyhow::Error::downcast::<Problem>) {
+                Ok(certificates) => return kubelet::install_certificates(&key, &certificates).map(Ok),
                 Err(Ok(problem)) => refusal = Some(problem),
                 Err(Err(error)) => {
-                    any_answered |= error.is::<crate::agent::client::NotYet>();
-                    answers.push(format!("{} at {}: {error}", peer.name, peer.address));
+                    silence.is_anyone_there |= error.is::<NotYet>();
+                    silence.answers.push(format!("{} at {}: {error}", peer.name, peer.address));
                 }
             }
         }
-        let answers = answers.join("; ");
-        if let Some(problem) = refusal {
-            Err(problem)?;
-        }
-        if !any_answered && started.elapsed() > SILENCE_GRACE {
-            let remedy = format!("Power one on, and let nodes reach its port {}", kimg_model::ports::AGENT);
+        refusal.map_or(Ok(Err(silence)), |problem| Err(problem.into()))
+    }
+
+    fn wait_out(&self, silence: &Silence, started: Instant) -> Result<()> {
+        let answers = silence.answers.join("; ");
+        if !silence.is_anyone_there && started.elapsed() > SILENCE_GRACE {
+            let remedy = format!("Power one on, and let nodes reach its port {}", ports::AGENT);
             Err(Problem::new("control-planes-unreachable", format!("no control plane answers ({answers})"), remedy))?;
         }
         self.progress.waiting_for(&format!("a control plane to admit this node ({answers})"));
         thread::sleep(BETWEEN_ROUNDS);
-        Ok(None)
+        Ok(())
     }
 }

@@ -82,6 +82,10 @@ impl Node {
         self.metadata.annotations.get(ADDRESS_ANNOTATION).into_iter().chain(reported).find_map(|text| text.parse().ok())
     }
 
+    pub fn was_admitted(&self) -> bool {
+        self.metadata.annotations.contains_key(ADDRESS_ANNOTATION)
+    }
+
     /// A kubelet cannot give its own Node this label.
     pub fn is_control_plane(&self) -> bool {
         self.metadata.labels.contains_key("node-role.kubernetes.io/control-plane")

@@ -92,6 +92,9 @@ fn parse(files: SeedFiles) -> Result<(SeedFiles, Seed)> {
 fn outranks(known: &Seed, found: &Seed) -> Option<&'static str> {
     match (&known.kimg, &found.kimg) {
         (Some(_), None) => Some("it has no `kimg:` key, and this node belongs to a cluster"),
+        (Some(_), Some(found)) if crate::membership::check(found).is_err() => {
+            Some("it is not the seed of the node whose data this disk holds")
+        }
         (Some(known), Some(found)) if known.supersedes(found) => Some("the node has seen a later generation"),
         _ => None,
     }

@@ -74,6 +74,8 @@ pub struct Observed<'a> {
     pub source: IpAddr,
     /// What the credential's declared address resolves to.
     pub declared: Vec<IpAddr>,
+    /// The addresses of control planes, of etcd members, and of Ready nodes with other names.
+    pub occupied: Vec<IpAddr>,
     pub revocations: Revocations,
     pub namesake: Option<Namesake>,
 }
@@ -113,7 +115,7 @@ fn check_identity(grant: &Grant, request: &Request, seen: &Observed) -> Result<(
         Holder::Node { name: own, .. } => (own == name, seen.declared.contains(address)),
         Holder::Pool { name: pool } => {
             let is_own = pool_node_name(pool, Some(name), *address).as_ref() == Ok(name);
-            (is_own && !is_api_name, !is_reserved(*address, seen.cluster))
+            (is_own && !is_api_name, !is_reserved(*address, seen.cluster) && !seen.occupied.contains(address))
         }
     };
     if !name_fits || !address_fits || !grant.roles.has(Role::Worker) {
@@ -136,7 +138,6 @@ fn is_reserved(address: IpAddr, cluster: &ClusterFacts) -> bool {
         || cluster.service_subnet.contains(&v4)
         || cluster.pod_subnet.contains(&v4)
         || cluster.api_names.contains(&host)
-        || cluster.control_planes.iter().chain(&cluster.etcd_members).any(|peer| peer.address == host)
 }
 
 /// Whether the cluster has room for this node: its name is free and its version fits. Control planes ask this too.

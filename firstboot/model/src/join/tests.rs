@@ -23,6 +23,7 @@ fn refusal(
         now: now(),
         source: address,
         declared,
+        occupied: vec![[10, 0, 0, 11].into()],
         revocations: Revocations::default(),
         namesake: None,
     };

@@ -19,7 +19,7 @@ const GRANT_SCHEME: &str = "kimg-grant:";
 pub struct Grant {
     pub holder: Holder,
     pub roles: Roles,
-    /// Signed, so that a worker cannot label itself into other nodes' workloads.
+    /// Signed, because a control plane sets them, also those that a kubelet may not.
     pub labels: Labels,
     pub taints: Vec<Taint>,
     /// The generation of the cluster folder that issued it. Revocation goes by this.

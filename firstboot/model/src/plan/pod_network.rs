@@ -30,7 +30,10 @@ impl Plan {
     }
 
     pub fn masquerade_rules(&self) -> String {
-        fill(template!("pod-network.nft"), &[("POD_SUBNET", &self.config.cluster.pod_subnet)])
+        fill(
+            template!("pod-network.nft"),
+            &[("POD_SUBNET", &self.config.cluster.pod_subnet), ("AGENT_PORT", &ports::AGENT)],
+        )
     }
 
     /// For `ip -batch`. The tunnel's address is the host's source for other nodes' pods, so that replies take the tunnel too.

@@ -1,0 +1,53 @@
+//! Whose data this disk holds, so that no seed can turn the node into another.
+
+use anyhow::Result;
+use kimg_model::{digest::Digest, name::Name, node::NodeConfig, plan::Plan, problem::Problem, version::check_format};
+use serde::{Deserialize, Serialize};
+
+use crate::system::files;
+
+const FILE: &str = "/var/lib/kimg/membership.json";
+const FORMAT: u32 = 1;
+
+/// Written before the node first holds any of a cluster's data.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Membership {
+    format: u32,
+    cluster: Digest,
+    cluster_name: Name,
+    /// The node or pool whose seed it had.
+    seed: String,
+    pub name: Name,
+}
+
+pub fn remember(plan: &Plan) -> Result<()> {
+    let membership = Membership {
+        format: FORMAT,
+        cluster: plan.config.cluster_id(),
+        cluster_name: plan.config.cluster.name.clone(),
+        seed: plan.grant.holder.name().to_owned(),
+        name: plan.name.clone(),
+    };
+    files::write(FILE, serde_json::to_vec(&membership)?, files::PUBLIC).map(drop)
+}
+
+pub fn known() -> Result<Option<Membership>> {
+    let known = files::read_json::<Membership>(FILE)?;
+    known.iter().try_for_each(|known| check_format(FILE, known.format, FORMAT)).map_err(anyhow::Error::msg)?;
+    Ok(known)
+}
+
+/// Fails if the seed is not this node's.
+pub fn check(config: &NodeConfig) -> Result<()> {
+    let Some(known) = known()? else { return Ok(()) };
+    let other = match config.grant()?.holder.name() {
+        _ if known.cluster != config.cluster_id() => "from another cluster folder".to_owned(),
+        holder if holder != known.seed => format!("that of {holder}"),
+        _ => return Ok(()),
+    };
+    let Membership { name, cluster_name, .. } = known;
+    let cause = format!("this disk holds the data of {name} in the cluster {cluster_name}, but the seed is {other}");
+    Err(Problem::new("seed-of-another-node", cause, "Give the node its own seed, or write a fresh image to its disk")
+        .into())
+}
