@@ -3,4 +3,5 @@
 mod cluster;
 mod cluster_files;
 mod one_node;
+mod outputs;
 mod vm;

@@ -2,6 +2,7 @@
 
 pub mod clusters;
 mod command;
+pub mod disk;
 mod lab;
 
 use std::{

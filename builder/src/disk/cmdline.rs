@@ -1,6 +1,6 @@
 //! The kernel's command line. It is the same for either slot and either firmware.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use super::Root;
 
@@ -24,19 +24,26 @@ const MAX_LENGTH: usize = 1700;
 pub struct KernelArgs(Vec<String>);
 
 impl KernelArgs {
-    pub fn new(args: &[String]) -> Result<Self> {
-        let args: Vec<String> = args.iter().flat_map(|arg| arg.split_whitespace()).map(str::to_owned).collect();
-        for arg in &args {
-            ensure!(
-                arg.chars().all(|letter| letter.is_ascii_graphic() && !matches!(letter, '"' | '\'' | '\\')),
-                "the kernel argument {arg:?} may hold only ASCII, without quotes or backslashes"
+    /// If one argument cannot be used, says how to write it.
+    pub fn check(arg: &str) -> Result<(), &'static str> {
+        if arg.is_empty() || !arg.bytes().all(|byte| byte.is_ascii_graphic() && !br#""'\"#.contains(&byte)) {
+            return Err(
+                r#"give each its own string with no space, quote or backslash in it, as in ["quiet", "iommu=pt"]"#,
             );
-            let reserved = ["kimg.root-hash=", "kimg.hash-offset="].iter().any(|key| arg.starts_with(key));
-            ensure!(!reserved, "the kernel argument {arg:?} is set by kimg; leave it out");
+        }
+        if arg.starts_with("kimg.root-hash=") || arg.starts_with("kimg.hash-offset=") {
+            return Err("kimg sets this one; leave it out");
+        }
+        Ok(())
+    }
+
+    pub fn new(args: &[String]) -> Result<Self> {
+        for arg in args {
+            Self::check(arg).map_err(|hint| anyhow!("{arg:?} cannot be a kernel argument: {hint}"))?;
         }
         let length = args.join(" ").len();
         ensure!(length <= MAX_LENGTH, "the kernel arguments take {length} bytes, and at most {MAX_LENGTH} fit");
-        Ok(Self(args))
+        Ok(Self(args.to_vec()))
     }
 
     /// The recipe's come last, so that they win.
@@ -51,17 +58,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_string_may_hold_several_arguments() {
-        assert_eq!(KernelArgs::new(&[" a=1\tb=$x;y\r\n".into(), "".into()]).unwrap().0, ["a=1", "b=$x;y"]);
-    }
-
-    #[test]
     fn arguments_that_would_change_on_the_way_are_refused() {
         for (arg, cause) in [
-            ("a='b'", "without quotes"),
-            ("a=\"b c\"", "without quotes"),
-            ("a=\0", "only ASCII"),
-            ("kimg.root-hash=00", "set by kimg"),
+            ("a='b'", "no space, quote"),
+            ("a=\"b c\"", "no space, quote"),
+            ("a=\0", "no space, quote"),
+            ("kimg.root-hash=00", "kimg sets"),
             (&"a".repeat(1701), "at most 1700"),
         ] {
             let error = KernelArgs::new(&[arg.into()]).unwrap_err().to_string();

@@ -6,6 +6,7 @@ use anyhow::Result;
 use kimg_model::version::KubeVersion;
 
 use super::{RELATIVE, Recipe, Source};
+use crate::disk::KernelArgs;
 
 const OLDEST_ETCD: KubeVersion = KubeVersion { major: 3, minor: 5, patch: 24 };
 const UNIT_KINDS: [&str; 9] = ["automount", "mount", "path", "service", "slice", "socket", "swap", "target", "timer"];
@@ -25,9 +26,8 @@ pub fn check(recipe: &Recipe) -> Result<()> {
         return Err(recipe.mistake(formats, "no output format is chosen", "name one, as in [\"qcow2\"]"));
     }
     for argument in &recipe.os.kernel_args {
-        if argument.get_ref().is_empty() || !argument.get_ref().bytes().all(|byte| byte.is_ascii_graphic()) {
-            let hint = "give each its own string with no space in it, as in [\"quiet\", \"iommu=pt\"]";
-            return Err(recipe.mistake(argument, "this is not one kernel argument", hint));
+        if let Err(hint) = KernelArgs::check(argument.get_ref()) {
+            return Err(recipe.mistake(argument, "this is not one kernel argument that a recipe may give", hint));
         }
     }
     if let Some(etcd) = &recipe.kubernetes.etcd_version {

@@ -1,0 +1,113 @@
+//! An emulated machine with one disk and no network, watched through its serial port.
+
+use std::{
+    fs,
+    path::Path,
+    process::{Child, Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use kimg_tests::{
+    disk::{Built, shell},
+    machine_lock, scratch,
+};
+use tempfile::TempDir;
+
+/// A boot that prints nothing for so long is stuck.
+const SILENCE: Duration = Duration::from_secs(300);
+const ESP: &str = "disk.raw@@2M";
+
+#[derive(Clone, Copy)]
+pub enum Firmware {
+    Bios,
+    Uefi,
+}
+
+pub struct Machine {
+    folder: TempDir,
+    firmware: Firmware,
+    _alone: fs::File,
+}
+
+struct Power(Child);
+
+impl Drop for Power {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+impl Machine {
+    pub fn new(image: &Built, firmware: Firmware) -> Self {
+        let machine = Self { _alone: machine_lock(), folder: scratch(), firmware };
+        machine.shell(&format!("cp --sparse=always {} disk.raw", image.file("raw")));
+        machine
+    }
+
+    /// Runs on the host, beside `disk.raw`.
+    pub fn shell(&self, script: &str) -> String {
+        shell(self.folder.path(), script)
+    }
+
+    /// Cuts the power as soon as the console shows `last_words`, and returns all that it showed.
+    pub fn boot_until(&self, last_words: &str) -> String {
+        let log = self.folder.path().join("console");
+        fs::write(&log, "").expect("an empty log");
+        let mut power = Power(self.qemu().spawn().expect("qemu-system-x86 is installed"));
+        let (mut length, mut last_news) = (0, Instant::now());
+        loop {
+            let is_off = power.0.try_wait().expect("QEMU's state").is_some();
+            let console = read_console(&log);
+            if console.contains(last_words) {
+                return console;
+            }
+            if console.len() > length {
+                (length, last_news) = (console.len(), Instant::now());
+            }
+            let is_over = is_off || last_news.elapsed() > SILENCE;
+            assert!(!is_over, "the console never showed `{last_words}`:\n{console}");
+            thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    fn qemu(&self) -> Command {
+        let mut qemu = Command::new("qemu-system-x86_64");
+        let hardware = "-nodefaults -machine q35 -accel tcg,thread=multi -cpu Westmere -smp 2 -m 1024 -nic none \
+            -display none -no-reboot -serial file:console -device virtio-rng-pci \
+            -drive if=virtio,format=raw,cache=unsafe,file=disk.raw";
+        qemu.args(hardware.split_whitespace()).current_dir(&self.folder).stdin(Stdio::null());
+        if let Firmware::Uefi = self.firmware {
+            qemu.args(["-drive", "if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd"]);
+            qemu.args(["-drive", "if=pflash,format=raw,snapshot=on,file=/usr/share/OVMF/OVMF_VARS_4M.fd"]);
+        }
+        qemu
+    }
+
+    /// Does to partition 4 what an update does.
+    pub fn fill_slot_b(&self, image: &Built) {
+        self.shell(&image.copy_root("disk.raw", image.root_offset + image.slot_size));
+        self.shell(&format!(
+            "sgdisk -u 4:{} disk.raw; mcopy -s -i {}@@2M ::kimg/a b; mcopy -s -i {ESP} b ::kimg/b",
+            image.slot_uuid(),
+            image.file("raw"),
+        ));
+    }
+
+    pub fn choose_slots(&self, default: &str, trial: &str) {
+        let block = format!("# GRUB Environment Block\nkimg_default={default}\nkimg_try={trial}\n");
+        fs::write(self.folder.path().join("grubenv"), format!("{block:#<1024}")).expect("a new file");
+        self.shell(&format!("mcopy -o -i {ESP} grubenv ::kimg/grubenv"));
+    }
+
+    pub fn spoil_kernel(&self, slot: &str) {
+        self.shell(&format!("echo spoilt | tee vmlinuz uki.efi; mcopy -o -i {ESP} vmlinuz uki.efi ::kimg/{slot}/"));
+    }
+}
+
+/// Whole lines only.
+fn read_console(log: &Path) -> String {
+    let console = String::from_utf8_lossy(&fs::read(log).expect("the log")).replace('\r', "");
+    console[..console.rfind('\n').unwrap_or(0)].to_owned()
+}

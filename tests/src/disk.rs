@@ -1,0 +1,70 @@
+//! Looks into a built disk with programs other than kimg.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use serde_json::Value;
+
+use crate::Run;
+
+/// Runs a shell script in `folder` and returns its output. Any failure fails the test.
+pub fn shell(folder: &Path, script: &str) -> String {
+    let script = format!("PATH=$PATH:/usr/sbin:/sbin\n{script}");
+    let mut bash = Command::new("bash");
+    let outcome = bash.args(["-euo", "pipefail", "-c", &script]).current_dir(folder).attempt();
+    outcome.unwrap_or_else(|printed| panic!("{script}\nfailed with {printed}"))
+}
+
+/// An output folder, and what its `image.json` says.
+pub struct Built {
+    pub dir: PathBuf,
+    pub name: String,
+    pub slot_size: u64,
+    pub root_offset: u64,
+    pub root_size: u64,
+    pub hash_offset: u64,
+    /// In hexadecimal.
+    pub root_hash: String,
+}
+
+impl Built {
+    pub fn open(dir: impl AsRef<Path>) -> Self {
+        let dir = dir.as_ref().canonicalize().expect("the output folder exists");
+        let json = fs::read(dir.join("image.json")).expect("image.json exists");
+        let json: Value = serde_json::from_slice(&json).expect("image.json is JSON");
+        let number = |key| json["disk"][key].as_u64().expect(key);
+        Self {
+            dir,
+            name: json["name"].as_str().expect("name").into(),
+            slot_size: number("slot-size"),
+            root_offset: number("root-offset"),
+            root_size: number("root-size"),
+            hash_offset: number("hash-offset"),
+            root_hash: json["disk"]["root-hash"].as_str().expect("root-hash").replace("sha256:", ""),
+        }
+    }
+
+    /// The output with this extension, quoted for [`shell`].
+    pub fn file(&self, extension: &str) -> String {
+        let path = self.dir.join(format!("{}.{extension}", self.name));
+        format!("'{}'", path.display().to_string().replace('\'', r"'\''"))
+    }
+
+    /// A command that copies the used part of slot A into `file` at `offset`.
+    pub fn copy_root(&self, file: &str, offset: u64) -> String {
+        let Self { root_offset, root_size, .. } = self;
+        format!(
+            "dd if={} of={file} skip={root_offset} count={root_size} seek={offset} bs=4M \
+             iflag=skip_bytes,count_bytes oflag=seek_bytes conv=notrunc status=none",
+            self.file("raw")
+        )
+    }
+
+    pub fn slot_uuid(&self) -> String {
+        let hash = &self.root_hash;
+        [&hash[..8], &hash[8..12], &hash[12..16], &hash[16..20], &hash[20..32]].join("-")
+    }
+}
