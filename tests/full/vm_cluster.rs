@@ -1,6 +1,8 @@
 //! Kubernetes on VMs: what only real disks and real power cuts can show.
 
-use kimg_tests::{Lab, Run, default_image, eventually, holding};
+use std::process::Command;
+
+use kimg_tests::{Lab, Run, binaries, default_image, eventually, holding};
 
 #[test]
 fn a_vm_comes_back_from_a_power_cut_and_a_vm_worker_joins_it() {
@@ -21,4 +23,33 @@ fn a_vm_comes_back_from_a_power_cut_and_a_vm_worker_joins_it() {
 
     lab.kimg("stop w1").succeeds();
     holding(lab.kimg("logs w1").succeeds(), "Power down").unwrap();
+}
+
+/// With /dev/net/tun as udev leaves it, which a host without udev does not have.
+const AS_NOBODY: &str = r#"
+    mount -t tmpfs tmpfs /dev/net
+    mknod --mode=666 /dev/net/tun c 10 200
+    exec setpriv --reuid=nobody --regid=nogroup --clear-groups ./kimg "$@"
+"#;
+
+#[test]
+fn an_ordinary_user_can_boot_a_vm_but_no_container() {
+    let lab = Lab::empty();
+    // Copies, because the checkout may lie in a home folder that others cannot enter.
+    let image = default_image();
+    let mut copy = Command::new("cp");
+    copy.args([binaries().join("kimg"), image.join("default.qcow2"), image.join("image.json"), lab.path("")]).succeeds();
+    Command::new("chown").args(["-R", "nobody"]).arg(lab.path("")).succeeds();
+    let as_nobody = |arguments: &str| {
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "sh", "-ec", AS_NOBODY, "sh"]).args(arguments.split(' '));
+        command.current_dir(lab.path("")).env("KIMG_CACHE", lab.path("cache"));
+        command
+    };
+    holding(as_nobody("up . --driver container").fails(), "needs root").unwrap();
+    as_nobody("up . --no-start").succeeds();
+    as_nobody("start cp1").succeeds();
+    assert_eq!(eventually(600, || as_nobody("exec cp1 -- id -u").attempt()), "0\n");
+    eventually(60, || holding(as_nobody("cluster status").outcome().stdout, "default@"));
+    as_nobody("down").succeeds();
 }
