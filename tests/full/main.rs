@@ -1,5 +1,7 @@
 //! The slow end-to-end tests of `make test-full`.
 
+#![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
 mod disk;
 mod forming;
 mod joining;

@@ -1,5 +1,7 @@
 //! The end-to-end tests of `make test`.
 
+#![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
 mod cluster;
 mod cluster_files;
 mod one_node;

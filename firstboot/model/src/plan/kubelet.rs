@@ -64,7 +64,10 @@ impl Plan {
     }
 
     pub fn kubelet_kubeconfig(&self) -> Value {
-        let cluster = json!({ "server": format!("https://127.0.0.1:{}", ports::API_BALANCER), "certificate-authority": paths::CA });
+        // A balancer with no server behind it hangs up rather than refuses. kubelet retries that for most of a minute at
+        // each call, and meanwhile does not start the API server that it is waiting for.
+        let port = if self.has(Role::ControlPlane) { ports::API_SERVER } else { ports::API_BALANCER };
+        let cluster = json!({ "server": format!("https://127.0.0.1:{port}"), "certificate-authority": paths::CA });
         let user = json!({ "client-certificate": paths::KUBELET_CLIENT, "client-key": paths::KUBELET_CLIENT });
         self.config.cluster.name.kubeconfig(cluster, user)
     }
