@@ -38,7 +38,8 @@ fn an_ordinary_user_can_boot_a_vm_but_no_container() {
     // Copies, because the checkout may lie in a home folder that others cannot enter.
     let image = default_image();
     let mut copy = Command::new("cp");
-    copy.args([binaries().join("kimg"), image.join("default.qcow2"), image.join("image.json"), lab.path("")]).succeeds();
+    copy.args([binaries().join("kimg"), image.join("default.qcow2"), image.join("image.json"), lab.path("")])
+        .succeeds();
     Command::new("chown").args(["-R", "nobody"]).arg(lab.path("")).succeeds();
     let as_nobody = |arguments: &str| {
         let mut command = Command::new("unshare");
