@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod disk;
+mod etcd;
 mod forming;
 mod joining;
 mod losing_nodes;
