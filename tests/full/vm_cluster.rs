@@ -33,7 +33,7 @@ const AS_NOBODY: &str = r#"
 "#;
 
 #[test]
-fn an_ordinary_user_can_boot_a_vm_but_no_container() {
+fn an_ordinary_user_can_boot_the_same_disk_under_bios_but_no_container() {
     let lab = Lab::empty();
     // Copies, because the checkout may lie in a home folder that others cannot enter.
     let image = default_image();
@@ -48,9 +48,11 @@ fn an_ordinary_user_can_boot_a_vm_but_no_container() {
         command
     };
     holding(as_nobody("up . --driver container").fails(), "needs root").unwrap();
-    as_nobody("up . --no-start").succeeds();
+    as_nobody("up . --no-start --firmware bios").succeeds();
     as_nobody("start cp1").succeeds();
     assert_eq!(eventually(600, || as_nobody("exec cp1 -- id -u").attempt()), "0\n");
+    as_nobody("exec cp1 -- test ! -e /sys/firmware/efi").succeeds();
+    holding(as_nobody("exec cp1 -- touch /usr/x").fails(), "Read-only file system").unwrap();
     eventually(60, || holding(as_nobody("cluster status").outcome().stdout, "default@"));
     as_nobody("down").succeeds();
 }
