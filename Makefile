@@ -1,7 +1,7 @@
 # Debian and Ubuntu package names. `image` needs the first list; `kimg up` the second; the tests all three.
 BUILD_PACKAGES := ca-certificates debian-archive-keyring gcc libc6-dev mmdebstrap qemu-utils uidmap
 LAB_PACKAGES := iproute2 nftables openssh-client ovmf qemu-system-x86 runc seabios slirp4netns
-TEST_PACKAGES := busybox cryptsetup-bin dosfstools erofs-utils gdisk mtools openssl skopeo umoci xorriso
+TEST_PACKAGES := apt-utils attr busybox cryptsetup-bin docker-registry dosfstools erofs-utils gdisk gpg gpg-agent mtools openssl skopeo umoci xorriso
 
 RECIPE ?= recipes/default.toml
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin

@@ -5,6 +5,7 @@
 mod disk;
 mod etcd;
 mod forming;
+mod inputs;
 mod joining;
 mod losing_nodes;
 mod online;

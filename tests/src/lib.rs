@@ -1,6 +1,8 @@
 //! What the end-to-end tests share: the two binaries, the default image, and a local cluster.
 
 pub mod clusters;
+pub mod inputs;
+
 mod command;
 pub mod disk;
 mod lab;

@@ -10,7 +10,10 @@ use anyhow::{Context, Result, ensure};
 use kimg_model::digest::Digest;
 
 use super::Tools;
-use crate::rootfs::Tree;
+use crate::{
+    rootfs::{Kind, Tree},
+    size::Size,
+};
 
 const FILE: &str = "root.img";
 /// Of the file system and of the hash tree. The initrd assumes it too.
@@ -53,7 +56,8 @@ impl Root {
 }
 
 fn write_file_system(tree: &Tree, uuid: &str, tools: &Tools, scratch: &Path) -> Result<()> {
-    let mut complaints = tempfile::tempfile_in(scratch)?;
+    // Not in `scratch`, where a full disk would swallow the news of it.
+    let mut complaints = tempfile::tempfile()?;
     let mut command = tools.command("usr/bin/mkfs.erofs")?;
     command.args(["--tar=f", "--quiet", "-zlz4", "-C65536", "-T0", "--mkfs-time", "--preserve-mtime"]);
     command.arg(format!("-b{BLOCK}")).args(["-U", uuid, FILE]);
@@ -66,8 +70,26 @@ fn write_file_system(tree: &Tree, uuid: &str, tools: &Tools, scratch: &Path) -> 
     let mut text = Vec::new();
     complaints.rewind()?;
     complaints.read_to_end(&mut text)?;
+    if !status.success() {
+        check_room(tree, scratch)?;
+    }
     ensure!(status.success(), "mkfs.erofs failed ({status}): {}", String::from_utf8_lossy(&text).trim());
     streamed
+}
+
+/// mkfs.erofs keeps a copy of every file while it works, and blames its input when that copy does not fit.
+fn check_room(tree: &Tree, scratch: &Path) -> Result<()> {
+    let needed: u64 =
+        tree.list("/").map(|(_, entry)| if let Kind::File(content) = &entry.kind { content.size } else { 0 }).sum();
+    let disk = nix::sys::statvfs::statvfs(scratch)?;
+    let free = disk.blocks_available() * disk.fragment_size();
+    ensure!(
+        free >= 2 * needed,
+        "No space left on device: {} is free, and up to {} needed",
+        Size(free),
+        Size(2 * needed)
+    );
+    Ok(())
 }
 
 fn uuid_text(digest: Digest) -> String {

@@ -34,6 +34,9 @@ impl Manifests {
             for file in matches(recipe, pattern)? {
                 if !manifests.files.contains(&file) {
                     let objects = manifest::parse(&file.to_string_lossy(), &read_text(&file, MAX_SIZE)?);
+                    if objects.as_ref().is_ok_and(Vec::is_empty) {
+                        manifests.warnings.push(format!("{}: it holds no object", file.display()));
+                    }
                     objects.map_err(anyhow::Error::msg)?.into_iter().try_for_each(|object| manifests.add(object))?;
                     manifests.files.push(file);
                 }

@@ -21,3 +21,5 @@ pub mod version;
 pub mod yaml;
 
 mod text_type;
+
+pub use text_type::TextVisitor;

@@ -1,3 +1,7 @@
+use std::{fmt, marker::PhantomData, str::FromStr};
+
+use serde::de::{Error, Visitor};
+
 /// Stores a type as its `Display` text and checks it with `FromStr` on the way back in.
 #[macro_export]
 macro_rules! serde_as_text {
@@ -10,8 +14,23 @@ macro_rules! serde_as_text {
 
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+                deserializer.deserialize_string($crate::TextVisitor(std::marker::PhantomData))
             }
         }
     };
+}
+
+/// Parses while the reader is still on the value, so that an error points at it and not at the list around it.
+pub struct TextVisitor<T>(pub PhantomData<T>);
+
+impl<T: FromStr<Err: fmt::Display>> Visitor<'_> for TextVisitor<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(E::custom)
+    }
 }

@@ -9,19 +9,21 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use fs_err as fs;
 use kimg_model::digest::Digest;
 use reqwest::{
     StatusCode, Url,
-    blocking::{Client, ClientBuilder, RequestBuilder, Response},
-    header::{CONTENT_RANGE, RANGE, RETRY_AFTER},
+    blocking::{Client, Request, RequestBuilder, Response},
+    header::{AUTHORIZATION, CONTENT_RANGE, LOCATION, RANGE, RETRY_AFTER},
+    redirect::Policy,
 };
 
 use super::settings::setting;
 use crate::store::{Pin, Store};
 
 const ATTEMPTS: u32 = 5;
+const MAX_REDIRECTS: u32 = 10;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// A longer `Retry-After` means a spent quota, which the user should hear of now.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
@@ -53,20 +55,16 @@ pub fn is_not_found(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.status == StatusCode::NOT_FOUND)
 }
 
-/// Takes proxies from the usual variables. It drops `Authorization` on a redirect to another host.
-pub fn builder() -> Result<ClientBuilder> {
-    let seconds = setting("KIMG_TIMEOUT").map_or(Ok(DEFAULT_TIMEOUT_SECONDS), |text| text.parse());
-    let timeout = Duration::from_secs(seconds.context("KIMG_TIMEOUT must be a number of seconds")?);
-    let builder = Client::builder().user_agent(concat!("kimg/", env!("CARGO_PKG_VERSION")));
-    Ok(builder.timeout(timeout).referer(false).tls_backend_preconfigured(tls::config()?))
-}
-
+/// Takes proxies from the usual variables. It leaves redirects to [`send`].
 pub fn client() -> Result<&'static Client> {
     static CLIENT: OnceLock<Client> = OnceLock::new();
     if let Some(client) = CLIENT.get() {
         return Ok(client);
     }
-    let client = builder()?.build()?;
+    let seconds = setting("KIMG_TIMEOUT").map_or(Ok(DEFAULT_TIMEOUT_SECONDS), |text| text.parse());
+    let timeout = Duration::from_secs(seconds.context("KIMG_TIMEOUT must be a number of seconds")?);
+    let builder = Client::builder().user_agent(concat!("kimg/", env!("CARGO_PKG_VERSION"))).timeout(timeout);
+    let client = builder.redirect(Policy::none()).tls_backend_preconfigured(tls::config()?).build()?;
     Ok(CLIENT.get_or_init(|| client))
 }
 
@@ -75,11 +73,39 @@ pub fn shown(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
 }
 
-/// Sends once. Any answer counts as success.
+/// Sends once, following redirects. Any answer counts as success.
+///
+/// reqwest would follow them too, but it puts `Authorization` back when the other host redirects to itself.
 pub fn send(request: RequestBuilder) -> Result<Response> {
-    request.send().map_err(|error| {
-        let url = error.url().map(shown).unwrap_or_default();
-        let hopeless = error.is_builder() || error.is_redirect();
+    let mut request = request.build().map_err(reqwest::Error::without_url)?;
+    let first = shown(request.url());
+    for _ in 0..=MAX_REDIRECTS {
+        let again = request.try_clone();
+        let response = execute(request)?;
+        let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
+        let target = location.and_then(|location| response.url().join(location.to_str().ok()?).ok());
+        let (Some(target), Some(mut next)) = (target, again) else { return Ok(response) };
+        if target.origin() != next.url().origin() {
+            let keeps_tls = next.url().scheme() != "https" || target.scheme() == "https";
+            ensure!(keeps_tls, "{first} redirects to {}, which has no TLS", shown(&target));
+            // A form may hold a token.
+            ensure!(
+                next.method().is_safe(),
+                "{first} redirects an upload or login to another host, {}",
+                shown(&target)
+            );
+            next.headers_mut().remove(AUTHORIZATION);
+        }
+        *next.url_mut() = target;
+        request = next;
+    }
+    bail!("{first} redirects more than {MAX_REDIRECTS} times")
+}
+
+fn execute(request: Request) -> Result<Response> {
+    let url = shown(request.url());
+    client()?.execute(request).map_err(|error| {
+        let hopeless = error.is_builder();
         let error = anyhow!(error.without_url()).context(format!("cannot reach {url}"));
         if format!("{error:#}").contains("invalid peer certificate") {
             return anyhow!("{error:#}; if the server uses a private CA, name its certificate in KIMG_CA_FILE");

@@ -70,8 +70,7 @@ impl Challenge {
             Some(DockerCredential::IdentityToken(token)) => {
                 let form = [("grant_type", "refresh_token"), ("refresh_token", &token), ("client_id", "kimg")];
                 url.query_pairs_mut().extend_pairs(form);
-                // A redirect would carry the form, and the token in it, anywhere.
-                let request = http::builder()?.redirect(reqwest::redirect::Policy::none()).build()?.post(realm);
+                let request = http::client()?.post(realm);
                 request
                     .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
                     .body(url.query().unwrap_or("").to_owned())

@@ -1,0 +1,6 @@
+//! From the recipe to the layers.
+
+mod baked_node;
+mod build;
+mod downloads;
+mod recipe;

@@ -1,0 +1,152 @@
+use std::{env, fs, path::Path};
+
+use kimg_tests::{
+    Run,
+    inputs::{Project, RECIPE, assert_says},
+    kimg, repository,
+};
+use serde_json::{Value, json};
+
+fn report(project: &Project) -> Value {
+    serde_json::from_str(&project.kimg("check recipe.toml --json").succeeds()).unwrap()
+}
+
+#[test]
+fn a_mistake_gets_its_file_line_and_a_hint() {
+    let project = Project::bare();
+    project.write("notes.txt", "");
+    for (more, line, said) in [
+        ("netwrok = \"none\"", 6, "hint: did you mean `network`?"),
+        ("network = \"nnoe\"", 6, "hint: did you mean `none`?"),
+        ("network = none", 6, "hint: "),
+        ("etcd-version = \"3.6.5\"", 6, "hint: remove this key"),
+        ("manifests = [\"addons/*.yaml\"]", 6, "no manifest matches addons/*.yaml"),
+        ("[os]\npackages = \"vim\"", 7, "hint: write a list in brackets"),
+        ("[os]\npackages = [\"vim\",\n\"a b\"]", 8, "is not a Debian package"),
+        ("[os]\nkernel-args = [\"a b\"]", 7, "not one kernel argument"),
+        ("[os]\nunits = [\"notes.txt\"]", 7, "not a systemd unit"),
+        ("[os]\nsysctls = { \"vm.x\" = \"1\\nkernel.y = 2\" }", 7, "one line of text"),
+        ("[[files]]\nfrom = \"absent\"\nto = \"/etc/x\"", 7, "hint: paths are relative to the recipe"),
+        ("[[files]]\nfrom = \"notes.txt\"\nto = \"/var/x\"", 8, "state partition"),
+        ("[[files]]\nfrom = \"notes.txt\"\nto = \"/etc/../var/x\"", 8, "leave out `..`"),
+        ("[[files]]\nfrom = \"notes.txt\"\nto = \"/etc/x\"\nmode = 644", 9, "double quotes"),
+        ("[[files]]\nfrom = \"notes.txt\"", 6, "the key `to` is missing"),
+        ("[containers]\npull = [\"Nginx\"]", 7, "lower case"),
+        ("[containers.mirrors]\n\"docker.io\" = [\"mirror.example\"]", 7, "start it with https://"),
+        ("[disk]\nslot-size = \"4GB\"", 7, "as in \"4GiB\""),
+        ("[output]\nformats = [\"qcow\"]", 7, "qcow2"),
+    ] {
+        project.recipe(more);
+        assert_says(&project.kimg("check recipe.toml").fails(), &[&format!("--> recipe.toml:{line}:"), said]);
+    }
+    for (recipe, said) in [
+        (RECIPE.replace("1.34.3", "1.34"), "write all three numbers"),
+        (RECIPE.replace("1.34.3", "1.29.4"), "use a release of 1.32, 1.33, 1.34"),
+        (String::new(), "the key `name` is missing"),
+        (format!("extends = \"recipe.toml\"\n{RECIPE}"), "in a circle"),
+    ] {
+        project.write("recipe.toml", recipe);
+        assert_says(&project.kimg("check recipe.toml").fails(), &["recipe.toml", said]);
+    }
+    assert!(!project.path("cache").exists(), "check must download nothing");
+    assert_eq!(project.kimg("check").outcome().code, Some(2));
+}
+
+#[test]
+fn a_recipe_reads_the_same_however_it_was_saved() {
+    let project = Project::bare();
+    project.recipe("[containers]\npull = [\"nginx:1.27\"]\n");
+    let clean = report(&project);
+    let typed = fs::read_to_string(project.path("recipe.toml")).unwrap();
+    let typed = typed.replace("1.34.3", "v1.34.3").replace("packages", "Packages").replace("\"test", "\"Test");
+    project.write("recipe.toml", format!("\u{feff}\r\n{}", typed.replace('\n', " \r\n\r\n")));
+    assert_eq!(report(&project), clean);
+}
+
+#[test]
+fn extends_adds_to_lists_replaces_values_and_keeps_each_file_s_paths() {
+    let project = Project::bare();
+    let base = format!("{RECIPE}manifests = [\"*.yaml\"]\n[containers]\npull = [\"a:1\"]\n");
+    project.write("base [1]/base.toml", &base);
+    project.write(
+        "base [1]/pod.yaml",
+        "{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{image: 'b:2'}]}}",
+    );
+    project.write(
+        "recipe.toml",
+        "extends = \"base [1]/base.toml\"\nkubernetes.version = \"1.33.4\"\ncontainers.pull = [\"c:3\"]",
+    );
+    let images = ["a:1", "b:2", "c:3"].map(|name| format!("docker.io/library/{name}"));
+    assert_eq!(report(&project), json!({ "name": "test", "kubernetes": "1.33.4", "images": images, "warnings": [] }));
+
+    project.write("base [1]/base.toml", base + "archive = []\n");
+    assert_says(&project.kimg("check recipe.toml").fails(), &["base [1]/base.toml:9:", "did you mean `archives`?"]);
+}
+
+#[test]
+fn manifests_that_would_need_a_registry_get_a_warning() {
+    let project = Project::bare();
+    project.recipe("manifests = [\"app.yaml\"]");
+    let manifest = "\
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: db}
+spec:
+  template:
+    spec:
+      initContainers:
+      - {name: eager, image: 'a:1', imagePullPolicy: Always}
+      containers:
+      - {name: untagged, image: b}
+      - {name: content, image: 'b:latest', imagePullPolicy: IfNotPresent}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: db-operator}, spec: {containers: [{name: manager, image: 'c:1'}]}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: uninstall, annotations: {helm.sh/hook: pre-delete}}
+spec: {containers: [{name: x, image: 'd:1'}]}
+";
+    project.write("app.yaml", manifest);
+    let printed = project.kimg("check recipe.toml").outcome();
+    let expected = [
+        "app.yaml:8: the container `eager`",
+        "app.yaml:10: the container `untagged`",
+        "app.yaml:13: Pod db-operator",
+        "uninstall is left out",
+    ];
+    assert_says(&printed.stderr, &expected);
+    assert_eq!(printed.stderr.lines().count(), expected.len(), "{printed:?}");
+    assert!(!printed.stdout.contains("d:1"), "{printed:?}");
+}
+
+#[test]
+fn calico_and_flannel_yield_exactly_their_images() {
+    let Some(samples) = env::var_os("KIMG_SAMPLES") else { return eprintln!("skipped: KIMG_SAMPLES is not set") };
+    let project = Project::bare();
+    for (file, images) in [
+        (
+            "calico.yaml",
+            json!([
+                "quay.io/calico/cni:v3.31.3",
+                "quay.io/calico/kube-controllers:v3.31.3",
+                "quay.io/calico/node:v3.31.3"
+            ]),
+        ),
+        (
+            "kube-flannel.yml",
+            json!(["ghcr.io/flannel-io/flannel:v0.28.9", "ghcr.io/flannel-io/flannel-cni-plugin:v1.9.1-flannel3"]),
+        ),
+    ] {
+        project.recipe(&format!("manifests = [{:?}]", Path::new(&samples).join("cni").join(file)));
+        let report = report(&project);
+        assert_eq!((&report["images"], &report["warnings"]), (&images, &json!([])));
+    }
+}
+
+#[test]
+fn the_shipped_recipes_are_valid() {
+    for recipe in ["default", "upstream", "example/recipe"] {
+        kimg().arg("check").arg(repository().join(format!("recipes/{recipe}.toml"))).succeeds();
+    }
+}
