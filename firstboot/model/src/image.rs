@@ -8,7 +8,7 @@ pub const FORMAT: u32 = 1;
 
 /// Holds the [`Image`]. Its presence is how `kimg-firstboot` knows that it may rewrite the machine.
 pub const DESCRIPTION_PATH: &str = "/usr/lib/kimg/image.json";
-/// One unpacked folder per layer, named by the hexadecimal diff id.
+/// One unpacked folder per layer, named as [`BakedImage::layer_folders`] says.
 pub const LAYERS_DIR: &str = "/usr/lib/kimg/containers/layers";
 /// Indexes, manifests and configs, named by their hexadecimal digest.
 pub const BLOBS_DIR: &str = "/usr/lib/kimg/containers/blobs";
@@ -86,6 +86,17 @@ impl Image {
 }
 
 impl BakedImage {
+    /// For each layer its hexadecimal diff id. Many images repeat a layer, the empty one above all, and overlayfs
+    /// refuses to stack a folder twice. So each repeat has a folder of its own, with a number added.
+    pub fn layer_folders(&self) -> Vec<String> {
+        let folder =
+            |(height, layer): (usize, &Digest)| match self.layers[..height].iter().filter(|it| *it == layer).count() {
+                0 => layer.hex(),
+                repeat => format!("{}-{repeat}", layer.hex()),
+            };
+        self.layers.iter().enumerate().map(folder).collect()
+    }
+
     /// For each layer, the id under which containerd looks for the stack that ends in it.
     pub fn chain_ids(&self) -> Vec<Digest> {
         let mut below: Option<Digest> = None;

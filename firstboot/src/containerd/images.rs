@@ -53,7 +53,7 @@ impl Containerd {
     /// The names come last, so that an image that has them is whole.
     fn register_one(&self, image: &BakedImage, names: Vec<String>) -> Result<()> {
         let mut parent = None;
-        for (layer, chain_id) in image.layers.iter().zip(image.chain_ids()) {
+        for (layer, chain_id) in image.layer_folders().iter().zip(image.chain_ids()) {
             self.link_layer(layer, chain_id, parent)?;
             parent = Some(chain_id);
         }
@@ -70,7 +70,7 @@ impl Containerd {
         Ok(())
     }
 
-    fn link_layer(&self, layer: &Digest, chain_id: Digest, parent: Option<Digest>) -> Result<()> {
+    fn link_layer(&self, layer: &str, chain_id: Digest, parent: Option<Digest>) -> Result<()> {
         let named = |key: String| Snapshot { snapshotter: SNAPSHOTTER.to_owned(), key, ..Snapshot::default() };
         if self.try_call::<()>(&format!("{SNAPSHOTS}/Stat"), &named(chain_id.to_string()))?.is_some() {
             return Ok(());
@@ -82,7 +82,7 @@ impl Containerd {
         let mounts: Mounts = self.call(&format!("{SNAPSHOTS}/Prepare"), &prepare)?;
 
         let folder = Path::new(mounts.writable_folder().context("the new snapshot has no folder")?);
-        let baked = Path::new(LAYERS_DIR).join(layer.hex());
+        let baked = Path::new(LAYERS_DIR).join(layer);
         ensure!(baked.is_dir(), "the image lacks the layer {layer}");
         fs::remove_dir(folder)?;
         fs::os::unix::fs::symlink(baked, folder)?;

@@ -86,8 +86,11 @@ fn fill(project: &Project, registry: &Registry) -> App {
 
     let layout = Layout::new(&project.path("layout"));
     let base = layout.layer(&base.tar(), "+gzip");
-    let amd64 =
-        layout.image("amd64", &[base.clone(), layout.layer(&middle.tar(), "+gzip"), layout.layer(&top.tar(), "")]);
+    let empty = layout.layer(&Layer::default().tar(), "+gzip");
+    let amd64 = layout.image(
+        "amd64",
+        &[base.clone(), empty.clone(), layout.layer(&middle.tar(), "+gzip"), empty, layout.layer(&top.tar(), "")],
+    );
     let index = layout.index(&[
         &layout.image("arm64", &[layout.layer(&Layer::default().file("which", "arm").tar(), "+gzip")]),
         &amd64,

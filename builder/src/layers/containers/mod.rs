@@ -48,9 +48,12 @@ fn tree(images: &[Stored], baked: &[BakedImage], store: &Store) -> Result<Tree> 
     }
     // Images hold setuid programs, which no user of the node may reach.
     tree.insert(LAYERS_DIR.into(), Entry::new(Kind::Directory, 0o700))?;
-    for (diff_id, layer) in unpack_layers(images, baked, store)? {
-        let folder = Path::new(LAYERS_DIR).join(diff_id.hex());
-        for (path, entry) in layer.list("/") {
+    let layers = unpack_layers(images, baked, store)?;
+    let folders: BTreeMap<_, _> =
+        baked.iter().flat_map(|image| image.layer_folders().into_iter().zip(&image.layers)).collect();
+    for (folder, diff_id) in folders {
+        let folder = Path::new(LAYERS_DIR).join(folder);
+        for (path, entry) in layers[diff_id].list("/") {
             tree.insert(folder.iter().chain(path.iter().skip(1)).collect(), entry.clone())?;
         }
     }
