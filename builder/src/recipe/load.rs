@@ -67,3 +67,28 @@ fn merge<'a>(base: &mut DeTable<'a>, over: DeTable<'a>) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+
+    use super::*;
+
+    const BASE: &str = "name = \"é\"\n[kubernetes]\nversion = \"1.34.3\"\n[os]\npackages = [\"a\"]\nsysctls.vm.x = 1\n";
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_slip_anywhere_in_a_base_recipe_is_shown_in_that_file(at: Index, slip in "[é\"=.\\[\\]\r\n\t x1]{1,3}") {
+            let folder = tempfile::tempdir().unwrap();
+            let (head, tail) = BASE.split_at(BASE.floor_char_boundary(at.index(BASE.len())));
+            fs_err::write(folder.path().join("base.toml"), format!("{head}{slip}{tail}")).unwrap();
+            fs_err::write(folder.path().join("top.toml"), "extends = \"base.toml\"\nname = \"top\"").unwrap();
+            if let Err(error) = load(&folder.path().join("top.toml"), None) {
+                let shown = error.to_string();
+                prop_assert!(shown.contains("base.toml:") && shown.contains("\nhint: "), "{shown}");
+            }
+        }
+    }
+}

@@ -1,5 +1,6 @@
-//! Builds that start from an empty cache, or from other sources and versions than the default.
+//! Builds that start from an empty cache, use other sources and versions, or end on a node.
 
+mod baked_node;
 mod large;
 mod reproducible;
 mod sources;

@@ -1,6 +1,5 @@
 //! From the recipe to the layers.
 
-mod baked_node;
 mod build;
 mod downloads;
 mod recipe;
