@@ -16,6 +16,7 @@ mod progress;
 mod recipe;
 mod reports;
 mod rootfs;
+mod seed_check;
 mod size;
 mod sources;
 mod store;
@@ -80,6 +81,9 @@ enum Command {
         #[command(flatten)]
         folder: cluster::Folder,
     },
+    /// Look into a seed
+    #[command(subcommand)]
+    Seed(seed_check::SeedCommand),
     /// Run kubectl on the cluster
     Kubectl {
         /// The output folder whose kubectl to run [default: the lab's, or the only one here, else PATH's]
@@ -107,6 +111,7 @@ fn main() -> ExitCode {
         Command::Push { dir, reference } => reports::push(&dir, &reference),
         Command::Cluster { command, folder } => cluster::run(command, &folder),
         Command::Kubectl { image, folder, arguments } => cluster::kubectl::run(&folder, image, &arguments),
+        Command::Seed(command) => seed_check::run(command),
         Command::Lab(command) => lab::run(command),
     };
     outcome.map_or_else(

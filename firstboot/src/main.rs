@@ -2,18 +2,21 @@
 
 mod agent;
 mod boot;
+mod cloud_init;
 mod containerd;
 mod etcd;
 mod host;
 mod http;
 mod kubernetes;
 mod membership;
+mod preflight;
 mod progress;
 mod source;
 mod status;
+mod support;
 mod system;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 
@@ -27,6 +30,15 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Write this node's status, logs and network state to one archive, without secrets
+    Support {
+        /// `-` for standard output
+        #[arg(default_value = "kimg-support.tar.gz")]
+        file: PathBuf,
+    },
+    /// What /usr/bin/cloud-init runs
+    #[command(subcommand, hide = true)]
+    CloudInit(cloud_init::Command),
 }
 
 fn main() -> ExitCode {
@@ -34,6 +46,8 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run => boot::run().map(|()| true),
         Command::Status { json } => status::print(json),
+        Command::Support { file } => support::write(&file).map(|()| true),
+        Command::CloudInit(command) => cloud_init::run(command),
     };
     if outcome.inspect_err(|error| eprintln!("error: {error:#}")).unwrap_or(false) {
         ExitCode::SUCCESS

@@ -10,4 +10,5 @@ mod joining;
 mod losing_nodes;
 mod online;
 mod outputs;
+mod seeds;
 mod vm_cluster;

@@ -7,4 +7,5 @@ mod cluster_files;
 mod inputs;
 mod one_node;
 mod outputs;
+mod seeds;
 mod vm;

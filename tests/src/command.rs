@@ -1,4 +1,4 @@
-use std::process::Command;
+use std::process::{Child, Command};
 
 #[derive(Debug)]
 pub struct Outcome {
@@ -40,5 +40,20 @@ impl Run for Command {
         let output = self.output().unwrap_or_else(|error| panic!("cannot start {:?}: {error}", self.get_program()));
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Outcome { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
+
+/// A program that runs until this is dropped.
+pub struct Background(pub Child);
+
+impl Background {
+    pub fn start(command: &mut Command) -> Self {
+        Self(command.spawn().unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program())))
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).ok();
     }
 }

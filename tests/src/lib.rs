@@ -6,6 +6,7 @@ pub mod inputs;
 mod command;
 pub mod disk;
 mod lab;
+mod seeds;
 
 use std::{
     env,
@@ -17,8 +18,9 @@ use std::{
 };
 
 pub use self::{
-    command::{Outcome, Run},
+    command::{Background, Outcome, Run},
     lab::{Lab, machine_lock},
+    seeds::{check_seed, samples, seed_folder},
 };
 
 pub fn repository() -> &'static Path {

@@ -5,7 +5,6 @@ mod identity;
 mod worker;
 
 use std::{
-    path::Path,
     sync::{Arc, OnceLock},
     thread,
     time::Duration,
@@ -35,10 +34,10 @@ use crate::{
     containerd::{self, Containerd},
     etcd, host,
     kubernetes::{api::Api, kubelet},
-    membership,
+    membership, preflight,
     progress::Progress,
     source,
-    system::files,
+    system::{files, machine::is_container},
 };
 
 pub const STATUS_FILE: &str = "/run/kimg/status.json";
@@ -58,6 +57,7 @@ pub fn run() -> Result<()> {
     let progress = Progress::new(status, STATUS_FILE);
 
     progress.enter(Stage::Seed);
+    preflight::watch_disk(progress.clone());
     let seed = Arc::new(source::wait_for_seed(&progress));
     restart_on_new_seed(seed.clone(), progress.clone());
     match seed.kimg.clone() {
@@ -83,10 +83,6 @@ fn restart_on_new_seed(seed: Arc<Seed>, progress: Progress) {
     });
 }
 
-fn in_container() -> bool {
-    Path::new("/run/systemd/container").exists()
-}
-
 /// A seed without a `kimg:` key brings its own plans, as Cluster API's do.
 fn serve_user_data(seed: &Seed, image: &Image, progress: &Progress) {
     progress.enter(Stage::Host);
@@ -98,7 +94,7 @@ fn serve_user_data(seed: &Seed, image: &Image, progress: &Progress) {
 
 fn start_containerd(image: &Image, proxy: &[(&str, kimg_model::secret::Secret)], progress: &Progress) -> Containerd {
     progress.enter(Stage::Images);
-    let containerd = progress.retry("containerd", || containerd::start(image, in_container(), proxy));
+    let containerd = progress.retry("containerd", || containerd::start(image, is_container(), proxy));
     let registered = progress.retry("images", || containerd.register(&image.containers));
     progress.note(&format!("registered {registered} of {} baked images", image.containers.len()));
     containerd
@@ -127,8 +123,10 @@ fn join_cluster(seed: &Arc<Seed>, config: NodeConfig, image: Image, progress: &P
 
     progress.enter(Stage::Host);
     progress.retry("host", || host::set_up(seed, declared_name.as_ref(), progress));
+    progress.enter(Stage::Preflight);
+    preflight::check(&grant.roles, config.issued, progress);
     let (name, interface) = identity::find(&config, &grant, seed.hostname.as_ref(), progress);
-    let plan = Arc::new(Plan { name, interface, grant, config, image, in_container: in_container(), is_slow: false });
+    let plan = Arc::new(Plan { name, interface, grant, config, image, in_container: is_container(), is_slow: false });
     progress.update(|status| (status.name, status.address) = (Some(plan.name.clone()), Some(plan.address())));
 
     let boot = Boot { plan: plan.clone(), routes, progress: progress.clone() };

@@ -118,7 +118,7 @@ fn write_sudoers(users: &[User]) -> Result<()> {
     if rules().any(|(_, rule)| rule != User::FULL_SUDO) {
         run_with_input(Command::new("visudo").args(["--check", "--file=-"]), &text).map_err(|error| {
             let cause = format!("a `sudo` rule under `users` is not valid: {error}");
-            Problem::new("user-data-invalid", cause, "Correct the seed, and restart the node")
+            Problem::new("user-data-invalid", cause, "Correct the seed")
         })?;
     }
     files::write(SUDOERS, text, 0o440).map(drop)

@@ -33,7 +33,9 @@ pub fn prepare(disks: &Disks, progress: &Progress) -> Result<()> {
         once("table", &table.device, || partition(table, progress))?;
     }
     for wanted in &disks.file_systems {
-        once("format", &format!("{} {:?}", wanted.device, wanted.partition), || format(wanted, progress))?;
+        // Only the label tells two `auto` entries for one disk apart.
+        let slot = wanted.label.as_deref().filter(|_| wanted.partition == Partition::Auto).unwrap_or_default();
+        once("format", &format!("{}{}", wanted.place(), slot), || format(wanted, progress))?;
     }
     Ok(())
 }
@@ -92,22 +94,22 @@ fn choose(disk: Device, wanted: &FileSystem) -> Result<Device> {
         Partition::None => Ok(disk),
         Partition::Number(number) => {
             let found = partitions.into_iter().find(|(own, _)| *own == number).map(|(_, device)| device);
-            Ok(found.ok_or_else(|| missing(&format!("partition {number} of {}", wanted.device)))?)
+            Ok(found.ok_or_else(|| missing(&wanted.place()))?)
         }
         Partition::Auto if partitions.is_empty() => Ok(disk),
         Partition::Auto => {
             let contents = partitions.iter().map(|(_, device)| device.content()).collect::<Result<Vec<_>>>()?;
             let same = contents.iter().position(|content| content.as_ref().is_some_and(|content| content.is(wanted)));
             let index = same.or_else(|| contents.iter().position(Option::is_none));
-            let index = index.ok_or_else(|| missing(&format!("an empty partition on {}", wanted.device)))?;
+            let index = index.ok_or_else(|| missing(&wanted.place()))?;
             Ok(partitions.swap_remove(index).1)
         }
     }
 }
 
-pub fn missing(what: &str) -> Problem {
+fn missing(what: &str) -> Problem {
     let cause = format!("the seed needs {what}, which this machine does not have");
-    Problem::new("disk-missing", cause, "Attach the disk, or correct the seed and restart the node")
+    Problem::new("disk-missing", cause, "Attach the disk, or correct the seed")
 }
 
 struct Device {

@@ -5,6 +5,7 @@ mod authorized_keys;
 mod ca_certs;
 mod disks;
 mod hostname;
+mod metadata_guard;
 mod mounts;
 pub mod network;
 mod ntp;
@@ -16,11 +17,12 @@ use anyhow::Result;
 use kimg_model::{name::Name, seed::Seed};
 
 use self::{stamp::Lifetime, write_files::Pass};
-use crate::progress::Progress;
+use crate::{cloud_init, progress::Progress};
 
-/// Safe to repeat. On a boot that brings nothing new, it starts no process but the seed's own `bootcmd`.
+/// Safe to repeat. On a boot that brings nothing new, it starts only `nft` and the seed's own `bootcmd`.
 pub fn set_up(seed: &Seed, hostname: Option<&Name>, progress: &Progress) -> Result<()> {
     seed.warnings.iter().for_each(|warning| progress.warn(warning));
+    cloud_init::mark_started()?;
     let config = &seed.config;
     hostname::apply(hostname.or(seed.hostname.as_ref()), &config.host)?;
     network::apply(seed, progress)?;
@@ -31,10 +33,12 @@ pub fn set_up(seed: &Seed, hostname: Option<&Name>, progress: &Progress) -> Resu
     Lifetime::Image.once("ca-certs", seed.digest, || ca_certs::apply(&config.ca_certs))?;
     Lifetime::Image.once("accounts", seed.digest, || accounts::apply(&config.accounts, progress))?;
     Lifetime::Image.once("ntp", seed.digest, || ntp::apply(config.ntp.as_ref()))?;
-    write_files::apply(seed, Pass::Deferred)
+    write_files::apply(seed, Pass::Deferred)?;
+    metadata_guard::apply(seed)
 }
 
 /// A command that fails becomes a problem in the status and is not tried again, since it may not be safe to repeat.
 pub fn run_user_commands(seed: &Seed, progress: &Progress) -> Result<()> {
-    scripts::run(seed.scripts.iter().chain(&seed.config.runcmd), "user-commands", seed, progress)
+    scripts::run(seed.scripts.iter().chain(&seed.config.runcmd), "user-commands", seed, progress)?;
+    cloud_init::mark_finished()
 }

@@ -29,8 +29,10 @@ pub fn apply(seed: &Seed, pass: Pass) -> Result<()> {
         let batch: Vec<_> =
             seed.config.write_files.iter().filter(chosen).filter(|file| lifetime_of(file) == lifetime).collect();
         if !batch.is_empty() {
-            let described: String =
-                batch.iter().map(|file| format!("{file:?} {}\n", Digest::of(&file.content))).collect();
+            let described: String = batch
+                .iter()
+                .map(|file| format!("{} {:o} {} {}\n", file.path, file.mode, file.owner(), Digest::of(&file.content)))
+                .collect();
             let name = if pass == Pass::Early { "files" } else { "deferred-files" };
             lifetime.once(name, Digest::of(described + &seed.instance_id), || batch.into_iter().try_for_each(write))?;
         }
@@ -57,7 +59,7 @@ fn lifetime_of(file: &WriteFile) -> Lifetime {
 fn write(file: &WriteFile) -> Result<()> {
     let unknown = |name: &AccountName| {
         let cause = format!("`write_files` gives {} to `{name}`, who does not exist", file.path);
-        Problem::new("user-data-invalid", cause, "Add the name to `users` or `groups`, and restart the node")
+        Problem::new("user-data-invalid", cause, "Add the name to `users` or `groups`")
     };
     let uid =
         file.user.as_ref().map(|name| anyhow::Ok(User::from_name(name.as_str())?.ok_or_else(|| unknown(name))?.uid));

@@ -10,7 +10,7 @@ const FOLDER: &str = "/var/lib/cloud/seed/config_drive";
 pub fn read(machine: &Machine) -> Result<Option<SeedFiles>> {
     let path = machine.path(FOLDER);
     if path.join("openstack").exists() {
-        return openstack::read(&Folder { path: &path, origin: FOLDER });
+        return openstack::read(&Folder { path: &path, origin: FOLDER }).map(Some);
     }
-    drive::read(machine, "config-2", |folder| openstack::read(folder))
+    drive::read(machine, "config-2", |folder| openstack::read(folder).map(Some))
 }

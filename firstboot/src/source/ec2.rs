@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{http::Service, tree::Tree};
 
-pub fn read(mut service: Service) -> Result<Option<SeedFiles>> {
+pub fn read(service: &mut Service) -> Result<SeedFiles> {
     service.set_header("x-aws-ec2-metadata-token-ttl-seconds", b"300")?;
     // Clouds that copy EC2 may have no tokens. One that expires gives a 401, and the next attempt starts afresh.
     if let Some(token) = service.request(Method::PUT, "latest/api/token")? {
@@ -29,11 +29,11 @@ pub fn read(mut service: Service) -> Result<Option<SeedFiles>> {
         "placement": {"availability-zone": fact("placement/availability-zone")?, "region": fact("placement/region")?},
         "public-keys": keys,
     });
-    Ok(Some(SeedFiles {
+    Ok(SeedFiles {
         platform: Platform::Ec2,
         origin: service.describe(),
         user_data: unwrap_base64(service.get_or_empty("latest/user-data")?),
         meta_data: meta_data.to_string().into(),
         ..SeedFiles::default()
-    }))
+    })
 }

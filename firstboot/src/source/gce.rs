@@ -11,7 +11,7 @@ use super::{
     tree::Tree,
 };
 
-pub fn read(mut service: Service) -> Result<Option<SeedFiles>> {
+pub fn read(service: &mut Service) -> Result<SeedFiles> {
     service.set_header("metadata-flavor", b"Google")?;
     let id = service.required("computeMetadata/v1/instance/id")?;
     let fact = |name: &str| service.text(&format!("computeMetadata/v1/{name}"));
@@ -41,7 +41,7 @@ pub fn read(mut service: Service) -> Result<Option<SeedFiles>> {
         "public-keys": keys,
     });
     let (origin, meta_data) = (service.describe(), meta_data.to_string().into());
-    Ok(Some(SeedFiles { platform: Platform::Gce, origin, user_data, meta_data, ..SeedFiles::default() }))
+    Ok(SeedFiles { platform: Platform::Gce, origin, user_data, meta_data, ..SeedFiles::default() })
 }
 
 /// Lines are `USER:KEY`. Other users' keys must not open the default account, which has sudo. Nor may a key that

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use kimg_model::problem::Problem;
+use kimg_model::{problem::Problem, seed::SeedFiles};
 use reqwest::{
     Method, StatusCode, Url,
     blocking::Client,
@@ -76,6 +76,12 @@ impl Service {
             }
             status => bail!(broken(format!("{} refuses `{name}` with {status}", self.shown))),
         }
+    }
+
+    /// Notes this server's addresses in what it served.
+    pub fn mark(&self, files: SeedFiles) -> SeedFiles {
+        let addresses = Url::parse(&self.base).ok().and_then(|url| url.socket_addrs(|| None).ok());
+        SeedFiles { served_from: addresses.unwrap_or_default(), ..files }
     }
 
     pub fn text(&self, name: &str) -> Result<Option<String>> {

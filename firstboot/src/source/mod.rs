@@ -17,7 +17,10 @@ mod tests;
 mod tree;
 mod vmware;
 
-use std::time::{Duration, Instant};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use kimg_model::{
@@ -25,51 +28,55 @@ use kimg_model::{
     seed::{Platform, Seed, SeedFiles},
 };
 
-pub use self::platform::SERVICE_ADDRESSES;
 use self::{http::Service, machine::Machine};
-use crate::{host, progress::Progress};
+use crate::{
+    host, membership,
+    progress::{Progress, as_problem},
+};
 
 /// How long a node that has booted before gives its metadata service, which has to wait for DHCP.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// Between looks for a seed that has not come yet.
+const IDLE_PAUSE: Duration = Duration::from_millis(500);
 
 /// Returns the best seed that can be had: a new one, else the one from the last boot, else the first to arrive.
 pub fn wait_for_seed(progress: &Progress) -> Seed {
-    let machine = Machine::this_one();
-    let known = cache::load(&machine).unwrap_or_else(|error| {
+    wait_on(&Machine::this_one(), progress)
+}
+
+pub fn last_seed() -> Result<Option<Seed>> {
+    cache::load(&Machine::this_one())
+}
+
+fn wait_on(machine: &Machine, progress: &Progress) -> Seed {
+    let known = cache::load(machine).unwrap_or_else(|error| {
         progress.warn(&format!("the seed kept from an earlier boot is unusable: {error:#}"));
         None
     });
+    let early_network = |files: &SeedFiles| host::network::apply(&Seed::parse(files)?, progress);
     let started = Instant::now();
     progress.until("seed", || {
-        let early_network = |files: &SeedFiles| host::network::apply(&Seed::parse(files)?, progress);
-        let found = find(&machine, &early_network).and_then(|files| files.map(parse).transpose());
+        let found = find(machine, &early_network).and_then(|files| files.map(parse).transpose());
         match (found, &known) {
-            (Ok(Some((files, seed))), known) => {
-                match known.as_ref().zip(known.as_ref().and_then(|known| outranks(known, &seed))) {
-                    Some((known, reason)) => {
-                        progress.warn(&format!("the seed from {} is ignored: {reason}", files.origin));
-                        Ok(Some(known.clone()))
-                    }
-                    None => {
-                        progress.note(&format!("read the seed from {}", files.origin));
-                        cache::store(&machine, &files)?;
-                        Ok(Some(seed))
-                    }
-                }
+            (Ok(Some((files, seed))), known) => Ok(Some(choose(machine, &files, seed, known.as_ref(), progress))),
+            (Ok(None), None) => {
+                progress.waiting_for("a seed: attach a drive labelled `cidata`, or give the machine user-data");
+                thread::sleep(IDLE_PAUSE);
+                Ok(None)
             }
             (Ok(None), Some(known)) => {
                 progress.note("no seed is attached; using the one from the last boot");
                 Ok(Some(known.clone()))
             }
-            (Err(error), Some(known)) if !http::is_unreachable(&error) || started.elapsed() > PATIENCE => {
-                progress.warn(&format!("using the seed from the last boot: {error:#}"));
+            (Err(error), Some(known)) if !http::is_unreachable(&error) => {
+                let problem = as_problem("seed", &error);
+                let cause = format!("{}; the node runs on its last good seed", problem.cause);
+                progress.report("new seed", Some(Problem { cause, ..problem }));
                 Ok(Some(known.clone()))
             }
-            (Ok(None), None) => {
-                progress.waiting_for("a seed: attach a drive labelled `cidata`, or give the machine user-data");
-                // Nobody is in a hurry here, and a look may mean mounting a drive or asking a service.
-                std::thread::sleep(Duration::from_millis(500));
-                Ok(None)
+            (Err(error), Some(known)) if started.elapsed() > PATIENCE => {
+                progress.warn(&format!("using the seed from the last boot: {}", as_problem("seed", &error).cause));
+                Ok(Some(known.clone()))
             }
             (Err(error), _) => Err(error),
         }
@@ -80,6 +87,21 @@ pub fn wait_for_seed(progress: &Progress) -> Seed {
 pub fn has_replacement(current: &Seed) -> bool {
     let found = find(&Machine::this_one(), &|_| Ok(())).and_then(|files| files.map(parse).transpose());
     found.ok().flatten().is_some_and(|(_, seed)| seed.digest != current.digest && outranks(current, &seed).is_none())
+}
+
+fn choose(machine: &Machine, files: &SeedFiles, found: Seed, known: Option<&Seed>, progress: &Progress) -> Seed {
+    if let Some(known) = known
+        && let Some(reason) = outranks(known, &found)
+    {
+        progress.warn(&format!("the seed from {} is ignored: {reason}", files.origin));
+        return known.clone();
+    }
+    progress.note(&format!("read the seed from {}", files.origin));
+    // The boot refuses another node's seed, and taking it away must bring back this node's own.
+    if found.kimg.as_ref().is_none_or(|config| membership::check(config).is_ok()) {
+        progress.retry("seed", || cache::store(machine, files));
+    }
+    found
 }
 
 fn parse(files: SeedFiles) -> Result<(SeedFiles, Seed)> {
@@ -109,12 +131,14 @@ fn find(machine: &Machine, early_network: &dyn Fn(&SeedFiles) -> Result<()>) -> 
         return found.map(Some);
     }
     let Some((platform, base_url)) = platform::recognise(machine) else { return Ok(None) };
-    match platform {
-        Platform::OpenStack => openstack::read(&Service::new(&base_url)?),
-        Platform::Ec2 => ec2::read(Service::new(&base_url)?),
-        Platform::Gce => gce::read(Service::new(&base_url)?),
-        Platform::Hetzner => hetzner::read(&Service::new(&base_url)?),
-        Platform::Vmware => vmware::read(machine),
-        Platform::NoCloud => Ok(None),
-    }
+    let read: fn(&mut Service) -> Result<SeedFiles> = match platform {
+        Platform::OpenStack => |service| openstack::read(service),
+        Platform::Ec2 => ec2::read,
+        Platform::Gce => gce::read,
+        Platform::Hetzner => |service| hetzner::read(service),
+        Platform::Vmware => return vmware::read(machine),
+        Platform::NoCloud => return Ok(None),
+    };
+    let mut service = Service::new(&base_url)?;
+    Ok(Some(read(&mut service).map(|files| service.mark(files))?))
 }

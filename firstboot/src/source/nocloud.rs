@@ -68,20 +68,8 @@ pub fn read(machine: &Machine, early_network: &dyn Fn(&SeedFiles) -> Result<()>)
     Ok(Some(seed))
 }
 
-/// cloud-init wants both `user-data` and `meta-data`. One is enough to show what is meant.
 pub fn files(tree: &dyn Tree) -> Result<Option<SeedFiles>> {
-    let (user_data, meta_data) = (tree.get("user-data")?, tree.get("meta-data")?);
-    if user_data.is_none() && meta_data.is_none() {
-        return Ok(None);
-    }
-    Ok(Some(SeedFiles {
-        platform: Platform::NoCloud,
-        origin: tree.describe(),
-        user_data: user_data.unwrap_or_default(),
-        meta_data: meta_data.unwrap_or_default(),
-        vendor_data: tree.get_or_empty("vendor-data")?,
-        network_config: tree.get_or_empty("network-config")?,
-    }))
+    SeedFiles::from_nocloud(&tree.describe(), |name| tree.get(name))
 }
 
 fn fetch(machine: &Machine, url: &str) -> Result<SeedFiles> {
@@ -90,7 +78,7 @@ fn fetch(machine: &Machine, url: &str) -> Result<SeedFiles> {
         (files(&Folder { path: &machine.path(path), origin: path })?, path.to_owned())
     } else {
         let service = Service::new(url)?;
-        (files(&service)?, service.describe())
+        (files(&service)?.map(|files| service.mark(files)), service.describe())
     };
     let cause = format!("the seed URL {origin} has neither `user-data` nor `meta-data`");
     Ok(found.ok_or_else(|| Problem::new("metadata-broken", cause, "Put the files there, or correct the URL"))?)

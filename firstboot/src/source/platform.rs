@@ -1,20 +1,11 @@
 //! Recognises the platform from the firmware's tables or a `ds=` hint. Nothing here touches the network.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-
 use kimg_model::seed::Platform;
 use serde_json::{Map, Value};
 
 use super::Machine;
 
-const LINK_LOCAL: Ipv4Addr = Ipv4Addr::new(169, 254, 169, 254);
-
-/// Where the platforms serve user-data: the common address, and EC2's and GCE's for IPv6.
-pub const SERVICE_ADDRESSES: [IpAddr; 3] = [
-    IpAddr::V4(LINK_LOCAL),
-    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
-    IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
-];
+const SERVICE_URL: &str = "http://169.254.169.254";
 
 const OPENSTACK_NAMES: [&str; 6] = [
     "OpenStack Nova",
@@ -66,7 +57,7 @@ impl Hint {
 pub fn recognise(machine: &Machine) -> Option<(Platform, String)> {
     let (platform, url) =
         Hint::of(machine).map(|hint| (hint.platform, hint.url)).or_else(|| Some((from_firmware(machine)?, None)))?;
-    Some((platform, url.unwrap_or_else(|| format!("http://{LINK_LOCAL}"))))
+    Some((platform, url.unwrap_or_else(|| SERVICE_URL.to_owned())))
 }
 
 fn from_firmware(machine: &Machine) -> Option<Platform> {

@@ -1,1 +1,251 @@
+//! Each source against a folder in place of `/`, and a service on loopback.
 
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    os::unix::fs::PermissionsExt,
+    thread,
+};
+
+use fs_err as fs;
+use kimg_model::status::NodeStatus;
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::*;
+use crate::system::files;
+
+const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
+const USER_DATA: &str = "#cloud-config\nruncmd: [x]\n";
+const USER_DATA_BASE64: &str = "I2Nsb3VkLWNvbmZpZwpydW5jbWQ6IFt4XQo=";
+const SERIAL: &str = "/sys/class/dmi/id/product_serial";
+
+fn machine(contents: &[(&str, &str)]) -> (Machine, TempDir) {
+    let folder = TempDir::new().unwrap();
+    let machine = Machine { root: folder.path().into(), has_hardware: true };
+    for (path, content) in contents {
+        files::write(machine.path(path), content, 0o755).unwrap();
+    }
+    (machine, folder)
+}
+
+/// `answer` gets the head of each request. Returns the base URL.
+fn serve(mut answer: impl FnMut(&str) -> (u16, String) + Send + 'static) -> String {
+    kimg_model::pki::tls_provider().install_default().ok();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let head: Vec<_> =
+                BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+            let (status, body) = answer(&head.join("\n"));
+            write!(stream, "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len())
+                .unwrap();
+        }
+    });
+    url
+}
+
+fn pages(pages: &[(&str, &str)]) -> impl Fn(&str) -> (u16, String) + Send + use<> {
+    let pages: Vec<_> = pages.iter().map(|(path, body)| (format!("GET {path} "), body.to_string())).collect();
+    move |head| {
+        pages
+            .iter()
+            .find(|(start, _)| head.starts_with(start))
+            .map_or((404, String::new()), |(_, body)| (200, body.clone()))
+    }
+}
+
+fn look(machine: &Machine) -> Result<Option<Seed>> {
+    Ok(find(machine, &|_| Ok(()))?.map(parse).transpose()?.map(|(_, seed)| seed))
+}
+
+fn from_service(platform: &str, url: &str) -> Result<Option<Seed>> {
+    look(&machine(&[("/proc/cmdline", &format!("ro ds={platform};s={url} quiet"))]).0)
+}
+
+/// Instance id, host name, number of keys, and whether the user-data arrived.
+fn brief(seed: Result<Option<Seed>>) -> String {
+    let seed = seed.unwrap().unwrap();
+    let name = seed.hostname.map(|name| name.to_string()).unwrap_or_default();
+    format!(
+        "{} {name} {} {}",
+        seed.instance_id,
+        seed.config.accounts.users[0].ssh_keys.len(),
+        seed.config.runcmd.is_some()
+    )
+}
+
+fn code(outcome: Result<Option<Seed>>) -> String {
+    outcome.unwrap_err().downcast::<Problem>().unwrap().code
+}
+
+#[test]
+fn the_platform_is_known_from_dmi_alone() {
+    for (file, value, expected) in [
+        ("product_name", "OpenStack Nova\n", Some(Platform::OpenStack)),
+        ("chassis_asset_tag", "HUAWEICLOUD", Some(Platform::OpenStack)),
+        ("sys_vendor", "Amazon EC2", Some(Platform::Ec2)),
+        ("product_uuid", "ec2e1916-9099-7caf-fd21-012345abcdef", None),
+        ("product_name", "Google Compute Engine", Some(Platform::Gce)),
+        ("sys_vendor", "Hetzner", Some(Platform::Hetzner)),
+        ("sys_vendor", "VMware, Inc.", Some(Platform::Vmware)),
+        ("sys_vendor", "QEMU", None),
+    ] {
+        let (machine, _folder) = machine(&[(&format!("/sys/class/dmi/id/{file}"), value)]);
+        assert_eq!(platform::recognise(&machine).map(|(platform, _)| platform), expected, "{value}");
+        assert_eq!(
+            platform::recognise(&Machine { has_hardware: false, ..machine }),
+            None,
+            "a container sees its host's DMI"
+        );
+    }
+}
+
+#[test]
+fn drives_are_found_by_label_in_either_case() {
+    let (machine, _folder) = machine(&[
+        ("/sys/class/block/sr0/dev", "11:0\n"),
+        ("/run/udev/data/b11:0", "E:ID_FS_LABEL=cidata\nE:ID_FS_TYPE=iso9660\n"),
+        ("/sys/class/block/vdb/dev", "254:16\n"),
+        ("/run/udev/data/b254:16", "E:ID_FS_LABEL_FATBOOT=CIDATA\nE:ID_FS_TYPE=vfat\n"),
+        ("/sys/class/block/vdc/dev", "254:32\n"),
+        ("/run/udev/data/b254:32", "E:ID_FS_LABEL=cidata2\nE:ID_FS_TYPE=vfat\n"),
+    ]);
+    let drive = |device, kind: &str| drive::Drive { device: machine.path(device), file_system: kind.to_owned() };
+    assert_eq!(drive::labelled(&machine, "cidata"), [drive("/dev/vdb", "vfat"), drive("/dev/sr0", "iso9660")]);
+    assert_eq!(drive::labelled(&Machine { has_hardware: false, ..machine }, "cidata"), []);
+}
+
+#[test]
+fn nocloud_takes_a_folder_and_the_hints_names() {
+    let folder = [
+        ("/var/lib/cloud/seed/nocloud/user-data", USER_DATA),
+        ("/var/lib/cloud/seed/nocloud/meta-data", "instance-id: a\nlocal-hostname: b"),
+    ];
+    assert_eq!(brief(look(&machine(&folder).0)), "a b 0 true");
+    assert_eq!(brief(look(&machine(&[folder[0], folder[1], ("/proc/cmdline", r"ds=nocloud\;h=c")]).0)), "a c 0 true");
+    assert_eq!(look(&machine(&[]).0).unwrap(), None);
+}
+
+#[test]
+fn nocloud_follows_a_seed_url() {
+    let url = serve(pages(&[
+        ("/rack-4/user-data", USER_DATA),
+        ("/rack-4/meta-data", "instance-id: a"),
+        ("/?file=user-data&x", USER_DATA),
+    ]));
+    let serial = format!("ds=nocloud-net;s={url}/__dmi.chassis-asset-tag__;h=b");
+    let seed = look(&machine(&[(SERIAL, &serial), ("/sys/class/dmi/id/chassis_asset_tag", "rack-4\n")]).0);
+    assert_eq!(seed.as_ref().unwrap().as_ref().unwrap().served_from, [url[7..].parse().unwrap()]);
+    assert_eq!(brief(seed), "a b 0 true");
+    assert_eq!(brief(from_service("nocloud", &format!("{url}/?file=%s&x"))), "nocloud  0 true");
+    assert_eq!(code(from_service("nocloud", &format!("{url}/elsewhere"))), "metadata-broken");
+}
+
+#[test]
+fn openstack_is_the_same_on_a_drive_and_over_http() {
+    let meta_data = json!({"uuid": "a", "hostname": "b.novalocal", "public_keys": {"mine": KEY}, "network_config": {"content_path": "/content/0000"}});
+    let tree = [
+        ("/openstack/latest/meta_data.json", &*meta_data.to_string()),
+        ("/openstack/latest/vendor_data.json", &*json!({"cloud-init": USER_DATA}).to_string()),
+        ("/openstack/content/0000", "iface eth0 inet dhcp"),
+    ];
+    let over_http = from_service("openstack", &serve(pages(&tree)));
+    let paths = tree.map(|(path, _)| format!("/var/lib/cloud/seed/config_drive{path}"));
+    let on_disk = look(&machine(&[0, 1, 2].map(|index| (&*paths[index], tree[index].1))).0).unwrap().unwrap();
+    assert!(on_disk.network.is_some());
+    assert_eq!(over_http.as_ref().unwrap().as_ref().unwrap().digest, on_disk.digest);
+    assert_eq!(brief(over_http), "a b 1 true");
+}
+
+#[test]
+fn ec2_sends_its_token_with_every_request() {
+    let pages = pages(&[
+        ("/latest/meta-data/instance-id", "i-1"),
+        ("/latest/meta-data/local-hostname", "ip-10-0-0-1.one.test two.test"),
+        ("/latest/meta-data/public-keys/", "0=mine"),
+        ("/latest/meta-data/public-keys/0/openssh-key", KEY),
+        ("/latest/user-data", USER_DATA_BASE64),
+    ]);
+    let url = serve(move |head| match head {
+        _ if head.starts_with("PUT /latest/api/token ") && head.contains("token-ttl-seconds: ") => {
+            (200, "t0k".to_owned())
+        }
+        _ if head.contains("x-aws-ec2-metadata-token: t0k") => pages(head),
+        _ => (401, String::new()),
+    });
+    assert_eq!(brief(from_service("ec2", &url)), "i-1 ip-10-0-0-1 1 true");
+    assert_eq!(code(from_service("ec2", &serve(|_| (403, String::new())))), "metadata-broken");
+}
+
+#[test]
+fn gce_gives_the_default_user_only_its_own_keys() {
+    let keys = format!("kimg:{KEY} a\nann:{KEY} b\nkimg:{KEY} google-ssh {{\"expireOn\":\"2020\"}}");
+    for (blocked, expected) in [("false", "1 b 2 true"), ("TRUE", "1 b 1 true")] {
+        let instance = json!({"user-data": USER_DATA_BASE64, "user-data-encoding": "base64", "ssh-keys": keys, "block-project-ssh-keys": blocked});
+        let pages = pages(&[
+            ("/computeMetadata/v1/instance/id", "1"),
+            ("/computeMetadata/v1/instance/hostname", "b.c.project.internal"),
+            ("/computeMetadata/v1/instance/attributes/?recursive=true", &instance.to_string()),
+            (
+                "/computeMetadata/v1/project/attributes/?recursive=true",
+                &json!({"ssh-keys": format!("kimg:{KEY} c")}).to_string(),
+            ),
+        ]);
+        let url = serve(
+            move |head| if head.contains("metadata-flavor: Google") { pages(head) } else { (403, String::new()) },
+        );
+        assert_eq!(brief(from_service("gce", &url)), expected);
+    }
+}
+
+#[test]
+fn hetzner_may_have_no_user_data() {
+    let meta_data = format!(
+        "instance-id: 42\nhostname: b\npublic-keys: [{KEY}]\nnetwork-config: {{version: 1, config: [{{type: physical, name: eth0}}]}}"
+    );
+    let url =
+        serve(
+            move |head| {
+                if head.contains("/hetzner/v1/metadata") { (200, meta_data.clone()) } else { (204, String::new()) }
+            },
+        );
+    assert!(from_service("hetzner", &url).unwrap().unwrap().network.is_some());
+    assert_eq!(brief(from_service("hetzner", &url)), "42 b 1 false");
+}
+
+#[test]
+fn vmware_asks_its_tool() {
+    let tool = format!(
+        "#!/bin/sh\ncase \"$1\" in\n*.userdata) echo {USER_DATA_BASE64};;\n*.userdata.encoding) echo base64;;\n*.vendordata) echo ---;;\n\
+         *.metadata) echo '{{instance-id: a, local-hostname: b, public-keys-data: {KEY}}}';;\n*) echo 'No value found' >&2; exit 1;;\nesac\n"
+    );
+    let vendor = ("/sys/class/dmi/id/sys_vendor", "VMware, Inc.");
+    assert_eq!(brief(look(&machine(&[vendor, ("/usr/bin/vmware-rpctool", &tool)]).0)), "a b 1 true");
+    assert_eq!(code(look(&machine(&[vendor]).0)), "guestinfo-unreadable");
+}
+
+#[test]
+fn passing_errors_are_retried_and_the_last_good_seed_is_kept() {
+    let (good, mut failures) = (pages(&[("/user-data", USER_DATA)]), 2_u8);
+    let url = serve(move |head| {
+        failures = failures.saturating_sub(1);
+        if failures > 0 { (503, String::new()) } else { good(head) }
+    });
+    let (machine, _folder) = machine(&[(SERIAL, &format!("ds=nocloud;s={url}"))]);
+    let boot = || {
+        let progress = Progress::new(NodeStatus::default(), machine.path("/status.json"));
+        (wait_on(&machine, &progress), progress.status().problems)
+    };
+    let (first, problems) = boot();
+    assert!(first.config.runcmd.is_some() && problems.is_empty());
+    assert_eq!(fs::metadata(machine.path("/var/lib/kimg/seed.json")).unwrap().permissions().mode() & 0o777, 0o600);
+
+    fs::remove_file(machine.path(SERIAL)).unwrap();
+    assert_eq!(boot(), (first.clone(), Vec::new()));
+
+    files::write(machine.path("/var/lib/cloud/seed/nocloud/user-data"), "#cloud-config\n[", 0o600).unwrap();
+    let (seed, problems) = boot();
+    assert_eq!((seed, &*problems[0].code), (first, "user-data-invalid"));
+}

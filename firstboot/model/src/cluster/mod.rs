@@ -9,8 +9,9 @@ pub use self::{
     check::{Mistake, Step},
     file::{ClusterFile, Network, Node, Pool, Settings},
     seeds::{Issuance, Subscriber, merge_cloud_config},
-    values::{Endpoint, Lifetime, Mac},
+    values::{Endpoint, Lifetime},
 };
+pub use crate::network::Mac;
 
 #[cfg(test)]
 pub(crate) mod tests;

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::{Options, Route};
 use crate::yaml::{Field, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mac(pub [u8; 6]);
 
 impl FromStr for Mac {
@@ -15,11 +15,9 @@ impl FromStr for Mac {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut bytes = [0; 6];
-        let is_paired = text.trim().split([':', '-']).all(|pair| pair.len() == 2);
-        match hex::decode_to_slice(text.trim().replace([':', '-'], ""), &mut bytes) {
-            Ok(()) if is_paired => Ok(Self(bytes)),
-            _ => Err(format!("{text:?} is not a MAC address such as 52:54:00:12:34:56")),
-        }
+        hex::decode_to_slice(text.trim().replace([':', '-', '.'], ""), &mut bytes)
+            .map_err(|_| format!("{text:?} is not a MAC address; write it as \"52:54:00:12:34:56\""))?;
+        Ok(Self(bytes))
     }
 }
 

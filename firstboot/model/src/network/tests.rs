@@ -1,1 +1,153 @@
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::json;
 
+use super::*;
+
+fn parse(text: &str) -> Result<Network> {
+    let warnings = Warnings::default();
+    let network = Network::parse("network-config", text, &warnings)?;
+    assert_eq!(warnings.take(), [""; 0]);
+    Ok(network.unwrap_or_default())
+}
+
+/// Each file on one line, without the start of its name.
+fn rendered(text: &str, nics: &[Nic]) -> Vec<String> {
+    let line = |(name, text): (String, String)| {
+        format!("{} {}", &name[12..], text.split_whitespace().collect::<Vec<_>>().join(" "))
+    };
+    parse(text).unwrap().render(nics).into_iter().map(line).collect()
+}
+
+fn nic(name: &str, last: u8, is_virtual: bool) -> Nic {
+    Nic { name: name.to_owned(), mac: Mac([0x52, 0x54, 0, 0, 0, last]), is_virtual }
+}
+
+const STATIC_V2: &str = "
+version: 2
+ethernets:
+  lan:
+    match: {macaddress: '52:54:00:00:00:0a'}
+    addresses: [10.0.0.5/24]
+    routes: [{to: default, via: 10.0.0.1}]
+    nameservers: {addresses: [10.0.0.2]}
+";
+
+#[test]
+fn four_dialects_say_the_same() {
+    let v1 = "{version: 1, config: [{type: nameserver, address: 10.0.0.2}, {type: physical, name: lan, subnets: [{type: static, address: 10.0.0.5, netmask: 255.255.255.0, gateway: 10.0.0.1}]}]}";
+    let ifupdown = "auto lo\niface lo inet loopback\n\niface lan inet static\n  address 10.0.0.5\n  netmask 255.255.255.0\n  gateway 10.0.0.1\n  dns_nameservers 10.0.0.2\n";
+    let openstack = json!({
+        "links": [{"id": "tap1", "type": "ovs", "mtu": null, "ethernet_mac_address": "52:54:00:00:00:0A"}],
+        "networks": [{"link": "tap1", "type": "ipv4", "ip_address": "10.0.0.5", "netmask": "255.255.255.0",
+                      "routes": [{"network": "0.0.0.0", "netmask": "0.0.0.0", "gateway": "10.0.0.1"}]}],
+        "services": [{"type": "dns", "address": "10.0.0.2"}],
+    });
+    for text in [v1, ifupdown, &openstack.to_string()] {
+        assert_eq!(
+            parse(text).unwrap().interfaces[0].settings,
+            parse(STATIC_V2).unwrap().interfaces[0].settings,
+            "{text}"
+        );
+    }
+    let expected = "lan.network [Match] MACAddress=52:54:00:00:00:0a Type=ether Kind=!* [Network] DHCP=no Address=10.0.0.5/24 DNS=10.0.0.2 [Route] Destination=0.0.0.0/0 Gateway=10.0.0.1";
+    assert_eq!(rendered(STATIC_V2, &[]), [expected]);
+}
+
+#[test]
+fn spellings_make_no_difference() {
+    for variant in [
+        format!("network:{}", STATIC_V2.replace('\n', "\n  ")),
+        STATIC_V2.replace("'52:54:00:00:00:0a'", "52:54:00:00:00:0A"),
+        STATIC_V2.replace("52:54:00:00:00:0a", "52-54-00-00-00-0a"),
+        STATIC_V2.replace("routes: [{to: default, via: 10.0.0.1}]", "gateway4: 10.0.0.1"),
+        STATIC_V2.replace("version: 2", "version: '2'"),
+        STATIC_V2.replace("/24", "/255.255.255.0"),
+    ] {
+        assert_eq!(parse(&variant), parse(STATIC_V2), "{variant}");
+    }
+    assert!(
+        rendered(&STATIC_V2.replace("'52:54:00:00:00:0a'", "52:54:00:12:34:56"), &[])[0]
+            .contains("=52:54:00:12:34:56 ")
+    );
+}
+
+#[test]
+fn a_bridge_on_a_vlan_on_a_bond() {
+    let text = "
+version: 2
+ethernets:
+  a: {match: {macaddress: 52:54:00:00:00:01}, set-name: up0}
+  b: {match: {macaddress: 52:54:00:00:00:02}}
+bonds:
+  bond0: {interfaces: [a, b], mtu: 9000, parameters: {mode: 1, primary: b, mii-monitor-interval: 100}}
+vlans:
+  v7: {id: 7, link: bond0}
+bridges:
+  br0: {interfaces: [v7], dhcp4: yes, dhcp4-overrides: {route-metric: 50}, addresses: ['fd00::5/64'], gateway6: 'fd01::1', parameters: {stp: off}}
+";
+    // The second card has no permanent address, and in the bond it has the first one's.
+    let expected = [
+        "a.link [Match] PermanentMACAddress=52:54:00:00:00:01 Kind=!* [Link] Name=up0",
+        "a.network [Match] PermanentMACAddress=52:54:00:00:00:01 Type=ether Kind=!* [Link] RequiredForOnline=no [Network] Bond=bond0 LinkLocalAddressing=no DHCP=no",
+        "b.network [Match] Name=eth1 [Link] RequiredForOnline=no [Network] Bond=bond0 PrimarySlave=yes LinkLocalAddressing=no DHCP=no",
+        "bond0.netdev [NetDev] Name=bond0 Kind=bond MTUBytes=9000 [Bond] Mode=active-backup MIIMonitorSec=100ms",
+        "bond0.network [Match] Name=bond0 [Link] MTUBytes=9000 RequiredForOnline=no [Network] VLAN=v7 ConfigureWithoutCarrier=yes DHCP=no",
+        "br0.netdev [NetDev] Name=br0 Kind=bridge [Bridge] STP=no",
+        "br0.network [Match] Name=br0 [Network] ConfigureWithoutCarrier=yes DHCP=ipv4 IPv6AcceptRA=yes Address=fd00::5/64 [DHCPv4] ClientIdentifier=mac UseMTU=yes UseDomains=yes RouteMetric=50 [Route] Destination=::/0 Gateway=fd01::1 GatewayOnLink=yes",
+        "v7.netdev [NetDev] Name=v7 Kind=vlan [VLAN] Id=7",
+        "v7.network [Match] Name=v7 [Link] RequiredForOnline=no [Network] Bridge=br0 ConfigureWithoutCarrier=yes LinkLocalAddressing=no DHCP=no",
+    ];
+    assert_eq!(rendered(text, &[nic("ens3", 1, false), nic("eth1", 2, true)]), expected);
+    let wanted = parse(text).unwrap().wanted_cards(&[nic("ens3", 1, false)]);
+    assert_eq!(wanted, [("52:54:00:00:00:01".to_owned(), true), ("52:54:00:00:00:02".to_owned(), false)]);
+}
+
+#[test]
+fn a_refusal_names_the_place() {
+    for (from, to, cause) in [
+        ("version: 2", "", "the document needs `version`"),
+        ("version: 2", "version: 3", "line 2: `version` must be 1 or 2"),
+        ("10.0.0.5/24", "10.0.0.5", "line 6: `ethernets.lan.addresses[0]` needs a prefix length"),
+        ("/24", "/33", "does not fit the address"),
+        ("/24", "/255.0.255.0", "does not fit the address"),
+        (":0a'", "'", "`ethernets.lan.match.macaddress` must be a MAC address"),
+        ("'52:54:00:00:00:0a'", "", "has an empty `match`"),
+        ("to: default", "to: '::/0'", "its gateway is an IPv4 address"),
+        ("ethernets:", "vlans: {v: {id: 5000, link: lan}}\nethernets:", "from 0 to 4094"),
+        ("ethernets:", "bonds: {b: {interfaces: [wan]}}\nethernets:", "builds \"b\" on \"wan\""),
+        ("ethernets:", "bonds: {b: {interfaces: [lan]}, c: {interfaces: [lan]}}\nethernets:", "more than one bond"),
+        ("ethernets:", "bonds: {b: {parameters: {mode: fast}}}\nethernets:", "must be one of balance-rr"),
+    ] {
+        let error = parse(&STATIC_V2.replace(from, to)).unwrap_err().to_string();
+        assert!(error.contains(cause), "{to}: {error}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 600, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn text_adds_no_line_or_path_of_its_own(place in 0..7_usize, text in "[ab/.\n '\"$()\\\\%=#]{1,2}") {
+        let document = |text: &str| {
+            let at = |index: usize| if index == place { format!("a{text}b") } else { format!("x{index}") };
+            let card = json!({"match": {"name": at(1), "driver": at(2)}, "set-name": at(3), "nameservers": {"search": [at(4)]},
+                              "dhcp4": true, "dhcp4-overrides": {"hostname": at(5)}});
+            json!({"version": 2, "ethernets": {at(0): card}, "bridges": {at(6): {"interfaces": [at(0)]}}}).to_string()
+        };
+        if let Ok(network) = parse(&document(&text)) {
+            for (name, content) in network.render(&[]) {
+                prop_assert!(!name.contains(['/', '\n', ' ']), "{}", name);
+                let is_ours = |line: &str| line.is_empty() || line.starts_with(|c: char| c == '[' || c.is_ascii_uppercase());
+                prop_assert!(content.lines().all(is_ours) && !content.contains(['\\', '%', '"', '\'', '$', ' ']), "{}", content);
+            }
+        }
+    }
+
+    #[test]
+    fn a_netmask_is_its_prefix_length(address: std::net::Ipv4Addr, length in 0..=32_u8) {
+        let expected = IpNet::new(address.into(), length).unwrap();
+        let subnet = json!({"type": "static", "address": address, "netmask": expected.netmask()});
+        let text = json!({"version": 1, "config": [{"type": "physical", "name": "a", "subnets": [subnet]}]}).to_string();
+        prop_assert_eq!(&parse(&text).unwrap().interfaces[0].settings.addresses, &[expected]);
+    }
+}

@@ -35,6 +35,9 @@ fn ethernet(id: &Field, fields: &mut Fields) -> Result<Device> {
         })?,
         None => Match { name: Some(Word::read(id)?), ..Match::default() },
     };
+    if matching == Match::default() {
+        return Err(id.error("has an empty `match`, which would take every card"));
+    }
     Ok(Device::Ethernet { matching, rename: fields.read("set-name", InterfaceName::read)? })
 }
 

@@ -3,11 +3,14 @@
 pub mod cloud_config;
 mod encoding;
 mod jinja;
+mod layout;
 mod merge;
 mod meta_data;
 mod parts;
 #[cfg(test)]
 mod tests;
+
+use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +47,8 @@ pub struct SeedFiles {
     pub platform: Platform,
     /// Where they came from, for messages.
     pub origin: String,
+    /// The servers that handed them out, which pods must not reach.
+    pub served_from: Vec<SocketAddr>,
     #[serde(with = "encoding::as_base64")]
     pub user_data: Vec<u8>,
     #[serde(with = "encoding::as_base64")]
@@ -57,6 +62,7 @@ pub struct SeedFiles {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seed {
     pub platform: Platform,
+    pub served_from: Vec<SocketAddr>,
     /// Changes whenever one of the files does.
     pub digest: Digest,
     pub instance_id: String,
@@ -103,6 +109,7 @@ impl Seed {
             .map_err(invalid("user-data-invalid"))?;
         Ok(Self {
             platform: files.platform,
+            served_from: files.served_from.clone(),
             digest: files.digest(),
             instance_id: meta.instance_id,
             hostname: config.host.name.clone(),

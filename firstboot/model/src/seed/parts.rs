@@ -15,7 +15,8 @@ use crate::yaml::{self, Field, Node, Warnings};
 const MAX_PARTS: usize = 100;
 const MAX_WRAPPINGS: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Frequency {
     EveryBoot,
     PerInstance,
@@ -157,6 +158,11 @@ impl Splitter<'_> {
                 )));
             }
             None if is_mime(content) => {
+                // The parser builds every part before they can be counted. Lines of PEM and YAML start with `--` too.
+                if content.split(|byte| *byte == b'\n').filter(|line| line.starts_with(b"--")).count() > 200 * MAX_PARTS
+                {
+                    return Err(Error(format!("{name} has more than {MAX_PARTS} parts")));
+                }
                 let mail = mailparse::parse_mail(content).map_err(|_| Error(format!("{name} is not valid MIME")))?;
                 self.add_mail(&envelope, &mail)?;
             }
@@ -241,6 +247,12 @@ impl Splitter<'_> {
 
 /// A template's header beats any MIME type, and any known first line beats the vague types.
 fn kind(mime_type: Option<&str>, content: &[u8]) -> Option<Kind> {
+    // Editors and linters put YAML's document marker above everything.
+    let content = content
+        .strip_prefix(b"---")
+        .map(<[u8]>::trim_ascii_start)
+        .filter(|rest| starts_with(rest, "#cloud-config"))
+        .unwrap_or(content);
     let by_line = KINDS.iter().find(|(line, ..)| starts_with(content, line)).map(|(.., kind)| *kind);
     let by_type = KINDS.iter().find(|(_, known, _)| Some(*known) == mime_type).map(|(.., kind)| *kind);
     if matches!(by_line, Some(Kind::Template)) || mime_type == Some("text/x-shellscript") {

@@ -5,7 +5,7 @@ use std::{
     rc::Rc,
 };
 
-use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, Tag};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, Tag};
 
 use super::{Error, Node, Result, Value};
 
@@ -49,7 +49,10 @@ pub fn documents(file: &str, text: &str, max_values: usize) -> Result<Vec<Node>>
     let (open, anchors, documents) = Default::default();
     let mut builder = Builder { file: file.into(), max_values, total: Size::default(), open, anchors, documents };
     for event in Parser::new_from_str_with_options(text.trim_start_matches('\u{feff}'), options) {
-        let (event, span) = event.map_err(|error| Error::at(file, error.marker().line(), error.info()))?;
+        let (event, span) = event.map_err(|error| {
+            let is_too_deep = matches!(error.kind(), ErrorKind::RecursionLimitExceeded);
+            Error::at(file, error.marker().line(), if is_too_deep { too_deep() } else { error.info() })
+        })?;
         let line = span.start.line();
         builder.take(event, line).map_err(|message| Error::at(file, line, message))?;
     }
@@ -85,7 +88,7 @@ impl Builder {
     fn count(&mut self, size: Size, height: usize) -> Result<(), String> {
         self.total = Size { values: self.total.values + size.values, bytes: self.total.bytes + size.bytes };
         if self.open.len() + height > MAX_DEPTH {
-            return Err(format!("the YAML is nested more than {MAX_DEPTH} levels deep"));
+            return Err(too_deep());
         }
         if self.total.values > self.max_values || self.total.bytes > MAX_TEXT_BYTES {
             let (values, mib) = (self.max_values, MAX_TEXT_BYTES >> 20);
@@ -117,6 +120,10 @@ impl Builder {
             None => self.documents.push(finished.node),
         }
     }
+}
+
+fn too_deep() -> String {
+    format!("the YAML is nested more than {MAX_DEPTH} levels deep")
 }
 
 fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, String> {

@@ -46,6 +46,16 @@ pub struct Mount {
     pub options: String,
 }
 
+impl FileSystem {
+    pub fn place(&self) -> String {
+        match self.partition {
+            Partition::None => self.device.clone(),
+            Partition::Number(number) => format!("partition {number} of {}", self.device),
+            Partition::Auto => format!("a free partition of {}", self.device),
+        }
+    }
+}
+
 impl Disks {
     pub(super) fn read(fields: &mut Fields) -> Result<Self> {
         let aliases = fields.read("device_aliases", Field::entries)?.unwrap_or_default();
@@ -158,7 +168,7 @@ fn mount(entry: &Field, device: &impl Fn(&Field) -> Result<Option<String>>) -> R
     }
     let path = AbsolutePath::read(target)?;
     if !path.is_writable() {
-        return Err(target.error("is in the read-only root; mount the disk under /var, /mnt or /opt"));
+        target.warn("is in the read-only root, so the recipe must have made the folder; /var and /mnt are writable");
     }
     Ok(device(source)?.map(|source| Mount { source, target: path, kind, options }))
 }

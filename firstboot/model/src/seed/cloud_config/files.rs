@@ -65,17 +65,16 @@ pub struct WriteFile {
     pub defer: bool,
 }
 
+impl WriteFile {
+    /// `USER:GROUP`.
+    pub fn owner(&self) -> String {
+        [&self.user, &self.group].map(|name| name.as_ref().map_or("root", AccountName::as_str)).join(":")
+    }
+}
+
 impl fmt::Debug for WriteFile {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let owner = |name: &Option<AccountName>| name.as_ref().map_or("root", AccountName::as_str).to_owned();
-        let (user, group, size) = (owner(&self.user), owner(&self.group), self.content.len());
-        write!(
-            f,
-            "{} ({:04o} {user}:{group}, {size} bytes{})",
-            self.path,
-            self.mode,
-            if self.append { ", appended" } else { "" }
-        )
+        write!(f, "{} ({} bytes)", self.path, self.content.len())
     }
 }
 

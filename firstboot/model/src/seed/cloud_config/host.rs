@@ -75,6 +75,11 @@ pub struct CaCerts {
 }
 
 impl CaCerts {
+    pub fn subjects(&self) -> Vec<String> {
+        let subject = |der: &Vec<u8>| Some(x509_parser::parse_x509_certificate(der).ok()?.1.subject().to_string());
+        self.trusted.iter().filter_map(subject).collect()
+    }
+
     pub(super) fn read(field: &Field) -> Result<Self> {
         field.fields(|fields| {
             Ok(Self {

@@ -1,0 +1,158 @@
+//! `kimg seed check`: what a node would do with a seed, found with the node's own code and shown without its secrets.
+
+use std::{
+    collections::BTreeMap,
+    io::{ErrorKind, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use fs_err as fs;
+use kimg_model::{
+    node::NodeConfig,
+    seed::{
+        MAX_BYTES, Script, Seed, SeedFiles,
+        cloud_config::{Disks, User, WriteFile},
+    },
+    yaml,
+};
+use serde_json::{Value, json};
+
+const NOCLOUD_FILES: [&str; 4] = ["user-data", "meta-data", "vendor-data", "network-config"];
+
+#[derive(clap::Subcommand)]
+pub enum SeedCommand {
+    /// Print what a node would do with these files, touching nothing
+    Check {
+        /// A folder with NoCloud's files, or the content of a ConfigDrive
+        seed_dir: PathBuf,
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+pub fn run(SeedCommand::Check { seed_dir, json }: SeedCommand) -> Result<()> {
+    let mut seed = Seed::parse(&read(&seed_dir)?)?;
+    seed.warnings.extend(misnamed_files(&seed_dir)?);
+    let network_files = seed.network.as_ref().map(|network| network.render(&[])).unwrap_or_default();
+    let mut plan = plan(&seed)?;
+    let text = if json {
+        (plan["network-files"], plan["warnings"]) = (json!(network_files), json!(seed.warnings));
+        format!("{plan:#}\n")
+    } else {
+        seed.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        yaml::to_string(&without_empty(plan))? + &listing(&network_files)
+    };
+    Ok(std::io::stdout().write_all(text.as_bytes())?)
+}
+
+fn read(folder: &Path) -> Result<SeedFiles> {
+    ensure!(fs::metadata(folder)?.is_dir(), "{} is a file; name the folder that holds `user-data`", folder.display());
+    let get = |name: &str| match fs::File::open(folder.join(name)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        file => {
+            let mut bytes = Vec::new();
+            file?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| Some(bytes))
+        }
+    };
+    let origin = folder.display().to_string();
+    let found = SeedFiles::from_nocloud(&origin, get)?.or(SeedFiles::from_openstack(&origin, get)?);
+    found.with_context(|| format!("{origin} holds no `user-data`, `meta-data` or `openstack/latest/meta_data.json`"))
+}
+
+/// Editors add `.txt`, and people write `user_data` or `network-config.yaml`. A node would not see those.
+fn misnamed_files(folder: &Path) -> Result<Vec<String>> {
+    let letters = |name: &str| name.split('.').next().unwrap_or_default().replace(['-', '_'], "").to_ascii_lowercase();
+    let mut warnings = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let name = entry?.file_name().display().to_string();
+        let meant = NOCLOUD_FILES.iter().find(|known| letters(known) == letters(&name) && !folder.join(known).exists());
+        warnings.extend(meant.map(|known| format!("{name:?} is ignored; a node reads `{known}`")));
+    }
+    Ok(warnings)
+}
+
+fn plan(seed: &Seed) -> Result<Value> {
+    let config = &seed.config;
+    let scripts = seed.boothooks.iter().chain(&config.bootcmd).chain(&seed.scripts).chain(&config.runcmd);
+    Ok(json!({
+        "instance-id": seed.instance_id,
+        "hostname": seed.hostname,
+        "fqdn": config.host.fqdn,
+        "kubernetes": seed.kimg.as_ref().map(kubernetes).transpose()?.unwrap_or(json!("no `kimg:` key, so kimg joins no cluster")),
+        "users": Value::from_iter(config.accounts.users.iter().map(user)),
+        "groups": Value::from_iter(config.accounts.groups.iter().map(|group| group.name.as_str())),
+        "ssh-passwords": config.accounts.ssh_passwords,
+        "files": Value::from_iter(config.write_files.iter().map(file)),
+        "commands": Value::from_iter(scripts.map(script)),
+        "time-servers": config.ntp.as_ref().filter(|ntp| ntp.enabled).map(|ntp| &ntp.servers),
+        "trusted-authorities": config.ca_certs.subjects(),
+        "remove-default-authorities": config.ca_certs.remove_defaults,
+        "disks": disks(&config.disks),
+        "network": if seed.network.is_some() { "from the seed" } else { "DHCP on every card" },
+    }))
+}
+
+/// The rest of the plan depends on the image and the machine.
+fn kubernetes(config: &NodeConfig) -> Result<Value> {
+    let grant = config.grant()?;
+    Ok(json!({
+        "cluster": config.cluster,
+        "generation": config.generation,
+        "name": grant.holder.name(),
+        "address": grant.holder.address(),
+        "roles": grant.roles,
+        "labels": grant.node_labels(),
+        "taints": grant.node_taints(),
+        "uses-proxy": config.proxy.is_some(),
+    }))
+}
+
+fn user(user: &User) -> Value {
+    json!({
+        "name": user.name.as_str(),
+        "groups": Value::from_iter(user.groups.iter().map(|group| group.as_str())),
+        "sudo": user.sudo,
+        "ssh-keys": user.ssh_keys.len(),
+        "password": user.password.as_ref().map(|_| if user.lock_password { "locked" } else { "set" }),
+    })
+}
+
+fn file(file: &WriteFile) -> Value {
+    let (mode, bytes) = (format!("{:04o}", file.mode), file.content.len());
+    json!({"path": file.path.as_str(), "mode": mode, "owner": file.owner(), "bytes": bytes, "append": file.append})
+}
+
+/// Commands often hold tokens, so their text is not shown.
+fn script(script: &Script) -> Value {
+    let lines = script.body.trim_ascii_end().iter().filter(|byte| **byte == b'\n').count();
+    json!({"name": script.name, "runs": script.frequency, "lines": lines})
+}
+
+fn disks(Disks { tables, file_systems, mounts }: &Disks) -> Vec<String> {
+    let when = |overwrite| if overwrite { "erasing what it holds" } else { "if it is empty" };
+    let tables = tables.iter().map(|table| format!("partition {}, {}", table.device, when(table.overwrite)));
+    let formats =
+        file_systems.iter().map(|made| format!("format {} as {}, {}", made.place(), made.kind, when(made.overwrite)));
+    tables
+        .chain(formats)
+        .chain(mounts.iter().map(|mount| format!("mount {} on {}", mount.source, mount.target)))
+        .collect()
+}
+
+fn without_empty(value: Value) -> Value {
+    let says_something = |value: &Value| ![json!(null), json!(false), json!([]), json!({})].contains(value);
+    match value {
+        Value::Array(items) => items.into_iter().map(without_empty).collect(),
+        Value::Object(entries) => entries
+            .into_iter()
+            .filter(|(_, value)| says_something(value))
+            .map(|(key, value)| (key, without_empty(value)))
+            .collect(),
+        other => other,
+    }
+}
+
+fn listing(files: &BTreeMap<String, String>) -> String {
+    files.iter().map(|(name, text)| format!("\n# /etc/systemd/network/{name}\n{text}")).collect()
+}

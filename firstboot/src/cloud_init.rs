@@ -1,0 +1,103 @@
+//! Answers `cloud-init status`. "done" means what it does for cloud-init: the seed is applied and its commands have
+//! ended. It does not wait for the cluster, because Vagrant starts the next node only after this answer.
+
+use std::{path::Path, thread, time::Duration};
+
+use anyhow::Result;
+use clap::{Subcommand, ValueEnum};
+use fs_err as fs;
+use kimg_model::{problem::Problem, status::NodeStatus};
+use serde_json::json;
+
+use crate::{boot::STATUS_FILE, system::files};
+
+/// Lasts for one boot.
+const FINISHED: &str = "/run/kimg/user-data-finished";
+/// What older scripts poll for.
+const BOOT_FINISHED: &str = "/var/lib/cloud/instance/boot-finished";
+
+/// The problems that no amount of waiting mends.
+const FINAL: [&str; 5] =
+    ["user-command-failed", "user-data-invalid", "meta-data-invalid", "network-config-invalid", "disk-in-use"];
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Say whether the seed has been applied
+    Status {
+        /// Wait until it has, or has failed
+        #[arg(short, long)]
+        wait: bool,
+        /// Add the problems and warnings
+        #[arg(short, long)]
+        long: bool,
+        #[arg(long, value_enum, default_value = "tabular")]
+        format: Format,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Tabular,
+    Json,
+}
+
+pub fn mark_started() -> Result<()> {
+    if !Path::new(FINISHED).exists() {
+        files::if_present(fs::remove_file(BOOT_FINISHED))?;
+    }
+    Ok(())
+}
+
+pub fn mark_finished() -> Result<()> {
+    [BOOT_FINISHED, FINISHED].into_iter().try_for_each(|path| files::write(path, "", files::PUBLIC).map(drop))
+}
+
+/// Returns false for an error.
+pub fn run(Command::Status { wait, long, format }: Command) -> Result<bool> {
+    let mut said = Vec::new();
+    let (state, status) = loop {
+        // In this order, a failure is in the status by the time that the mark is seen.
+        let finished = Path::new(FINISHED).exists();
+        let status: Option<NodeStatus> = files::read_json(STATUS_FILE)?;
+        let state = state(status.as_ref(), finished);
+        let status = status.unwrap_or_default();
+        if !wait || ["done", "error"].contains(&state) {
+            break (state, status);
+        }
+        let news = status
+            .problems
+            .iter()
+            .map(Problem::to_string)
+            .chain(status.waiting_for.map(|what| format!("waiting for {what}")));
+        let news: Vec<_> = news.collect();
+        news.iter().filter(|line| !said.contains(*line)).for_each(|line| eprintln!("{line}"));
+        said = news;
+        thread::sleep(Duration::from_millis(250));
+    };
+
+    let errors: Vec<_> = status.problems.iter().filter(|problem| is_final(problem)).map(Problem::to_string).collect();
+    if format == Format::Json {
+        println!(
+            "{:#}",
+            json!({"status": state, "errors": errors, "recoverable_errors": {"WARNING": status.warnings}})
+        );
+    } else {
+        println!("status: {state}");
+        errors.iter().for_each(|error| eprintln!("{error}"));
+        status.warnings.iter().filter(|_| long).for_each(|warning| println!("warning: {warning}"));
+    }
+    Ok(state != "error")
+}
+
+fn is_final(problem: &Problem) -> bool {
+    FINAL.contains(&problem.code.as_str())
+}
+
+fn state(status: Option<&NodeStatus>, finished: bool) -> &'static str {
+    match status {
+        None => "not started",
+        Some(status) if status.problems.iter().any(is_final) => "error",
+        Some(_) if finished => "done",
+        Some(_) => "running",
+    }
+}

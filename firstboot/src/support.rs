@@ -1,0 +1,110 @@
+//! `kimg-firstboot support`: what it takes to understand a node, in one archive that is safe to pass on.
+//!
+//! Only what is listed here goes in, so no key file, seed or kubeconfig can. Logs may quote secrets, and are cleaned.
+
+use std::{
+    io::{IsTerminal, Read, Seek, SeekFrom, Write},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+use flate2::{Compression, write::GzEncoder};
+use fs_err as fs;
+use kimg_model::{image, network::Network, redact::Redactor};
+
+use crate::{boot::STATUS_FILE, source, system::files};
+
+const LONGEST_FILE: u64 = 1 << 20;
+const UNITS: [&str; 7] =
+    ["kimg-firstboot", "kubelet", "containerd", "etcd", "kimg-balancer", "kimg-vip", "systemd-networkd"];
+const FILES: [&str; 5] = [STATUS_FILE, image::DESCRIPTION_PATH, "/proc/meminfo", "/proc/loadavg", "/etc/resolv.conf"];
+const NETWORK_FILES: &str = "/etc/systemd/network";
+/// Workloads' logs are their owners' business.
+const PODS: [&str; 6] =
+    ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy", "coredns", "etcd"];
+const COMMANDS: [(&str, &str); 7] = [
+    ("addresses", "ip -details address"),
+    ("routes", "ip route show table all"),
+    ("listeners", "ss --listening --tcp --udp --numeric --processes"),
+    ("firewall", "nft list ruleset"),
+    ("disks", "df --human-readable --local"),
+    ("units", "systemctl list-units --type=service --all --no-pager"),
+    ("kernel", "journalctl --dmesg --lines=2000 --no-pager"),
+];
+
+/// `-` is standard output.
+pub fn write(target: &Path) -> Result<()> {
+    ensure!(nix::unistd::geteuid().is_root(), "the logs can only be read by root; run this with sudo");
+    let redactor = source::last_seed().ok().flatten().as_ref().map(Redactor::for_seed).unwrap_or_default();
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+    let mut add = |name: &str, content: Result<Vec<u8>>| {
+        // A part that cannot be had is itself worth knowing.
+        let text =
+            content.map_or_else(|error| format!("{error:#}\n"), |bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let text = redactor.clean(&text);
+        let mut header = tar::Header::new_gnu();
+        header.set_mode(files::PRIVATE);
+        header.set_size(text.len() as u64);
+        header.set_mtime(time::OffsetDateTime::now_utc().unix_timestamp().unsigned_abs());
+        archive.append_data(&mut header, Path::new("kimg-support").join(name.trim_start_matches('/')), text.as_bytes())
+    };
+    for (name, line) in COMMANDS {
+        add(&format!("{name}.txt"), output(line))?;
+    }
+    for unit in UNITS {
+        add(&format!("journal/{unit}.log"), output(&format!("journalctl --unit={unit} --lines=3000 --no-pager")))?;
+    }
+    for path in FILES
+        .iter()
+        .map(PathBuf::from)
+        .chain(entries(NETWORK_FILES).into_iter().filter(|path| is_rendered(path)))
+        .chain(pod_logs())
+    {
+        add(&path.to_string_lossy(), tail(&path))?;
+    }
+
+    let bytes = archive.into_inner()?.finish()?;
+    if target == "-" {
+        ensure!(!std::io::stdout().is_terminal(), "the bundle is binary; redirect the output, or name a file");
+        return Ok(std::io::stdout().write_all(&bytes)?);
+    }
+    files::write(std::path::absolute(target)?, bytes, files::PRIVATE)?;
+    eprintln!("wrote {}", target.display());
+    Ok(())
+}
+
+fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    fs::read_dir(folder.as_ref()).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+fn pod_logs() -> impl Iterator<Item = PathBuf> {
+    let is_ours =
+        |pod: &PathBuf| PODS.iter().any(|name| pod.to_string_lossy().contains(&format!("/kube-system_{name}-")));
+    let logs = entries("/var/log/pods").into_iter().filter(is_ours).flat_map(entries).flat_map(entries);
+    logs.filter(|log| log.extension().is_some_and(|extension| extension == "log"))
+}
+
+/// Whole lines only, because a part of a secret would not be recognised.
+fn tail(path: &Path) -> Result<Vec<u8>> {
+    let (mut file, mut bytes) = (fs::File::open(path)?, Vec::new());
+    let skipped = file.metadata()?.len().saturating_sub(LONGEST_FILE);
+    file.seek(SeekFrom::Start(skipped))?;
+    file.take(LONGEST_FILE).read_to_end(&mut bytes)?;
+    let start = bytes.iter().position(|byte| *byte == b'\n').filter(|_| skipped > 0).map_or(0, |end| end + 1);
+    Ok(bytes.split_off(start))
+}
+
+fn output(line: &str) -> Result<Vec<u8>> {
+    let output = Command::new("timeout")
+        .arg("60")
+        .args(line.split(' '))
+        .output()
+        .with_context(|| format!("cannot run {line}"))?;
+    Ok([output.stdout, output.stderr].concat())
+}
+
+/// A user's own network files may hold keys, as WireGuard's do.
+fn is_rendered(path: &Path) -> bool {
+    path.to_string_lossy().contains(Network::FILE_PREFIX)
+}

@@ -1,0 +1,5 @@
+mod cluster_api;
+mod diagnosis;
+mod drives;
+mod net_convert;
+mod vm;
