@@ -7,6 +7,7 @@ use kimg_tests::{Lab, Run, binaries, default_image, eventually, holding};
 #[test]
 fn a_vm_comes_back_from_a_power_cut_and_a_vm_worker_joins_it() {
     let lab = Lab::up(default_image(), "--driver qemu");
+    lab.assert_dns_and_services(900);
     lab.kubectl("create secret generic kept --from-literal=word=unbroken").succeeds();
     lab.kimg("stop cp1 --force").succeeds();
 

@@ -20,10 +20,7 @@ fn a_node_serves_pods_from_its_baked_images_and_leaves_nothing_behind() {
         "1\n1\n"
     );
 
-    lab.serve("web", "cp1", 90);
-    lab.assert_reaches("web", "web", 90);
-    holding(lab.kubectl("exec web -- nslookup kubernetes.default.svc.cluster.local").succeeds(), "10.96.0.1\n")
-        .unwrap();
+    lab.assert_dns_and_services(120);
     assert_layers_stay_in_place(&lab);
 
     let (identity, uid) = (lab.sh("cp1", IDENTITY).succeeds(), lab.kubectl(CLUSTER_UID).succeeds());
@@ -111,7 +108,6 @@ fn killing_firstboot_at_any_step_ends_in_the_same_cluster() {
     }
     lab.kimg("start cp1 --wait").succeeds();
     assert_eq!(Vec::from_iter(uids), [format!("uid {}", lab.kubectl(CLUSTER_UID).succeeds())]);
-    lab.serve("web", "cp1", 90);
-    lab.assert_reaches("web", "web", 90);
+    lab.assert_dns_and_services(120);
     eventually(20, || lab.kimg("cluster status").attempt());
 }

@@ -1,6 +1,6 @@
 //! The one VM boot of the quick suite.
 
-use kimg_tests::{Lab, Run, default_image, eventually, holding};
+use kimg_tests::{Lab, Run, default_image, holding};
 
 #[test]
 fn a_uefi_vm_runs_a_pod_that_reaches_a_service() {
@@ -10,9 +10,5 @@ fn a_uefi_vm_runs_a_pod_that_reaches_a_service() {
     assert_eq!(lab.sh("cp1", machine).succeeds(), "erofs\n1\n1\n");
     holding(lab.kimg("logs cp1").succeeds(), "kimg: verified root").unwrap();
 
-    lab.serve("web", "cp1", 900);
-    lab.assert_reaches("web", "web", 900);
-    eventually(120, || {
-        holding(lab.kubectl("exec web -- nslookup kubernetes.default.svc.cluster.local").attempt()?, "10.96.0.1\n")
-    });
+    lab.assert_dns_and_services(900);
 }

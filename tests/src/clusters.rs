@@ -1,6 +1,6 @@
 //! Cluster files that several tests use, and the checks that go with them.
 
-use crate::{Lab, Run, eventually};
+use crate::{Lab, Run, eventually, holding};
 
 pub const VIP: &str = "10.77.0.10";
 pub const ALL_ROLES: &str = "'etcd', 'control-plane', 'worker'";
@@ -44,6 +44,15 @@ impl Lab {
                 if voters == nodes && list.lines().count() == nodes.len() { Ok(()) } else { Err(list) }
             });
         }
+    }
+
+    /// A pod on `cp1` resolves the API's name and reaches a Service.
+    #[track_caller]
+    pub fn assert_dns_and_services(&self, seconds: u64) {
+        self.serve("web", "cp1", seconds);
+        self.assert_reaches("web", "web", seconds);
+        let mut lookup = self.kubectl("exec web -- nslookup kubernetes.default.svc.cluster.local");
+        eventually(seconds, || holding(lookup.attempt()?, "10.96.0.1\n"));
     }
 
     /// Runs a pod on each of two nodes, and has each reach the other: by its Service, and by its own address.
