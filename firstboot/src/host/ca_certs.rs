@@ -7,7 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use fs_err as fs;
 use kimg_model::{digest::Digest, seed::cloud_config::CaCerts};
 
-use crate::system::{command::run, files};
+use crate::system::{command::run, files, systemd};
 
 /// kubeadm mounts this folder's parent into the pods too, so the links in `/etc/ssl/certs` hold there.
 const FOLDER: &str = "/etc/ca-certificates/kimg";
@@ -35,7 +35,7 @@ pub fn apply(settings: &CaCerts) -> Result<()> {
         settings.remove_defaults || fs::read_dir("/etc/ssl/certs")?.flatten().any(|link| !link.path().exists());
     run(Command::new("update-ca-certificates").args(removes.then_some("--fresh")))?;
     // Go programs read the bundle once.
-    run(Command::new("systemctl").args(["try-restart", "containerd.service"])).map(drop)
+    systemd::restart_if_running("containerd.service")
 }
 
 fn pem(der: &[u8]) -> String {

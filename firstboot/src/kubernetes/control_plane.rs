@@ -10,8 +10,8 @@ use kimg_model::{
     plan::{Plan, paths},
 };
 
-use super::kubeadm;
-use crate::system::{command, files};
+use super::{kubeadm, kubelet};
+use crate::system::{command, files, systemd};
 
 const FOLDER: &str = "/etc/kubernetes";
 const SLOW_START: Duration = Duration::from_secs(60);
@@ -58,6 +58,8 @@ pub fn write_files(plan: &Plan, keys: &ControlPlaneKeys) -> Result<()> {
         fs::os::unix::fs::symlink(folder.join("admin.conf"), ROOT_KUBECONFIG)?;
     }
     write_static_pod(plan, "apiserver")?;
+    // A kubelet that has never reached an API server removes no pod, so a broken server would block its mended successor.
+    systemd::restart_if_running(kubelet::UNIT)?;
     files::write(DONE, inputs, files::PRIVATE).map(drop)
 }
 

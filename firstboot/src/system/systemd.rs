@@ -20,6 +20,10 @@ pub fn restart(unit: &str) -> Result<()> {
     systemctl("restart", unit)
 }
 
+pub fn restart_if_running(unit: &str) -> Result<()> {
+    systemctl("try-restart", unit)
+}
+
 /// Starts a stopped unit, and has a running one read its configuration again.
 pub fn reload_or_start(unit: &str) -> Result<()> {
     systemctl("reload-or-restart", unit)
