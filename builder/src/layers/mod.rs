@@ -47,17 +47,18 @@ pub fn bake(sources: &Sources, lock: &Lock, firstboot: &Firstboot) -> Result<Bak
     let os = os::layer(sources, &lock.os)?;
     let kubernetes = kubernetes::layer(sources, &lock.kubernetes)?;
     let required = kubernetes::required_images(sources, &lock.kubernetes)?;
-    let stored = containers::images(sources, lock, &required)?;
+    let version_of = |name: &str| {
+        let download = lock.kubernetes.named(name).or_else(|| lock.os.named(&format!("{name}-server")))?;
+        download.version.split('-').next().map(String::from)
+    };
+    let etcd_version = version_of("etcd").context("the lock holds no etcd; run `kimg lock`")?;
+    let stored = containers::images(sources, lock, &required, &etcd_version)?;
 
     let below = Tree::open([&os.tar])?;
     let (files, own_programs) = files::tree(recipe, &below, store)?;
     let files = scratch_layer("files", &files, store)?;
     let (containers, images) = containers::layer(sources, lock, &stored)?;
 
-    let version_of = |name: &str| {
-        let download = lock.kubernetes.named(name).or_else(|| lock.os.named(&format!("{name}-server")))?;
-        download.version.split('-').next().map(String::from)
-    };
     let mut image = Image {
         format: image::FORMAT,
         name: recipe.name.clone(),
@@ -69,7 +70,7 @@ pub fn bake(sources: &Sources, lock: &Lock, firstboot: &Firstboot) -> Result<Bak
             network: recipe.kubernetes.network,
             image_repository: kubernetes::image_repository(recipe).to_owned(),
             pause_image: required.of("pause")?.to_owned(),
-            etcd_version: version_of("etcd").context("the lock holds no etcd; run `kimg lock`")?,
+            etcd_version,
             coredns_version: version_of("coredns").map_or_else(|| required.version_of("coredns"), Ok)?,
         },
         containers: images,

@@ -13,6 +13,9 @@ write_files:
       controlPlaneEndpoint: 10.77.0.11:6443
       kubernetesVersion: v@VERSION@
       imageRepository: @IMAGE-REPOSITORY@
+      etcd:
+        local:
+          imageTag: @ETCD-VERSION@
       ---
       apiVersion: kubeadm.k8s.io/v1beta4
       kind: InitConfiguration

@@ -17,7 +17,7 @@ use crate::{
 const BUSYBOX: &str = "kimg.local/busybox:1";
 
 /// Every image, once. It fails unless each name that kubeadm or the user will ask for is among them.
-pub fn images(sources: &Sources, lock: &Lock, required: &RequiredImages) -> Result<Vec<Stored>> {
+pub fn images(sources: &Sources, lock: &Lock, required: &RequiredImages, etcd_version: &str) -> Result<Vec<Stored>> {
     let wanted = sources.recipe.images();
     let is_composed = sources.recipe.kubernetes.source == Source::Packages;
     let mut to_compose = if is_composed { required.0.clone() } else { Vec::new() };
@@ -33,6 +33,12 @@ pub fn images(sources: &Sources, lock: &Lock, required: &RequiredImages) -> Resu
     for (component, stable) in [("kube-proxy", STABLE_KUBE_PROXY), ("coredns", STABLE_COREDNS)] {
         let name = required.of(component)?.to_owned();
         images.iter_mut().filter(|image| image.names.contains(&name)).for_each(|image| image.names.push(stable.into()));
+    }
+    if is_composed && let Ok(name) = required.of("etcd") {
+        // kubeadm chooses etcd's flags by the tag, and its default tag names a newer etcd than Debian's.
+        let true_name = format!("{}:{etcd_version}", name.rsplit_once(':').map_or(name, |(repository, _)| repository));
+        let etcd = images.iter_mut().filter(|image| image.names.iter().any(|own| own == name));
+        etcd.for_each(|image| image.names.push(true_name.clone()));
     }
     let names: BTreeSet<_> = images.iter().flat_map(|image| &image.names).collect();
     for name in &required.0 {
