@@ -6,7 +6,7 @@ use std::{path::Path, thread, time::Duration};
 use anyhow::Result;
 use clap::{Subcommand, ValueEnum};
 use fs_err as fs;
-use kimg_model::{problem::Problem, status::NodeStatus};
+use kimg_model::{digest::Digest, problem::Problem, status::NodeStatus};
 use serde_json::json;
 
 use crate::{boot::STATUS_FILE, system::files};
@@ -41,15 +41,18 @@ pub enum Format {
     Json,
 }
 
-pub fn mark_started() -> Result<()> {
-    if !Path::new(FINISHED).exists() {
-        files::if_present(fs::remove_file(BOOT_FINISHED))?;
+/// A new seed is not done because the last one was.
+pub fn mark_started(seed: Digest) -> Result<()> {
+    if files::if_present(fs::read_to_string(FINISHED))? != Some(seed.hex()) {
+        [FINISHED, BOOT_FINISHED]
+            .into_iter()
+            .try_for_each(|path| files::if_present(fs::remove_file(path)).map(drop))?;
     }
     Ok(())
 }
 
-pub fn mark_finished() -> Result<()> {
-    [BOOT_FINISHED, FINISHED].into_iter().try_for_each(|path| files::write(path, "", files::PUBLIC).map(drop))
+pub fn mark_finished(seed: Digest) -> Result<()> {
+    [BOOT_FINISHED, FINISHED].into_iter().try_for_each(|path| files::write(path, seed.hex(), files::PUBLIC).map(drop))
 }
 
 /// Returns false for an error.

@@ -20,6 +20,9 @@ impl Redactor {
         // Not the cluster's facts or the components' flags: they are what a reader of the logs looks for.
         let config = seed.kimg.as_ref().map(|config| (&config.credential, &config.etcd_ca, &config.control_plane));
         collect_text(&serde_json::to_value(config).unwrap_or_default(), &mut texts);
+        let proxy = seed.kimg.as_ref().and_then(|config| config.proxy.as_ref());
+        let urls = proxy.into_iter().flat_map(|proxy| proxy.http.iter().chain(&proxy.https)).map(|url| url.expose());
+        texts.extend(urls.filter(|url| url.contains('@')).map(str::to_owned));
         let lines = texts.iter().flat_map(|text| text.lines()).map(str::trim);
         let lines = lines.filter(|line| line.len() >= SHORTEST_SECRET_LINE && !line.starts_with("-----"));
 
@@ -70,7 +73,9 @@ fn without_private_keys(text: &str) -> String {
 }
 
 fn clean_word(word: &str) -> String {
-    if let Some((start, _)) = word.split_once(';').filter(|_| word.contains("ds=")) {
+    if let Some((start, _)) =
+        word.split_once(';').filter(|_| ["ds=", ";s=", ";seedfrom="].iter().any(|key| word.contains(key)))
+    {
         return format!("{start};{HIDDEN}");
     }
     if let Some((scheme, (_, host))) = word

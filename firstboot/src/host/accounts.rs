@@ -39,6 +39,7 @@ pub fn apply(accounts: &Accounts, progress: &Progress) -> Result<()> {
         set_password(user)?;
         authorized_keys::install(&account, &user.ssh_keys).with_context(|| format!("SSH keys of {}", user.name))?;
     }
+    authorized_keys::withdraw_from_others(|name| accounts.users.iter().any(|user| user.name.as_str() == name))?;
     for group in &accounts.groups {
         for member in &group.members {
             match unistd::User::from_name(member.as_str())? {

@@ -11,8 +11,22 @@ use nix::unistd::{User, setfsgid, setfsuid};
 use super::stamp::Lifetime;
 use crate::system::files;
 
+const RECORD_PREFIX: &str = "ssh-keys-";
+
+/// Takes the seed's keys from the users that it no longer names. Their accounts and files stay.
+pub fn withdraw_from_others(is_named: impl Fn(&str) -> bool) -> Result<()> {
+    for record in files::if_present(fs::read_dir(Lifetime::Machine.path("")))?.into_iter().flatten() {
+        let record = record?.file_name();
+        let name = record.to_str().and_then(|record| record.strip_prefix(RECORD_PREFIX)).filter(|name| !is_named(name));
+        if let Some(account) = name.map(User::from_name).transpose()?.flatten() {
+            install(&account, &[])?;
+        }
+    }
+    Ok(())
+}
+
 pub fn install(account: &User, keys: &[SshKey]) -> Result<()> {
-    let record = Lifetime::Machine.path(&format!("ssh-keys-{}", account.name));
+    let record = Lifetime::Machine.path(&format!("{RECORD_PREFIX}{}", account.name));
     let before = files::if_present(fs::read_to_string(&record))?.unwrap_or_default();
     let (before, now): (Vec<_>, Vec<_>) = (before.lines().collect(), keys.iter().map(SshKey::as_str).collect());
     if before == now {

@@ -1,6 +1,7 @@
 //! Partitions and formats extra disks. A disk that holds anything is left alone unless the seed says `overwrite`.
 
 use std::{
+    io::Read,
     os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
     process::Command,
@@ -20,7 +21,7 @@ use crate::{
     progress::Progress,
     system::{
         command::{run, run_with_input},
-        machine,
+        files, machine,
     },
 };
 
@@ -41,16 +42,25 @@ pub fn prepare(disks: &Disks, progress: &Progress) -> Result<()> {
 }
 
 /// Once in the machine's life, not per instance: Proxmox makes a new instance id at every edit of a VM's settings.
-fn once(action: &str, device: &str, step: impl FnOnce() -> Result<()>) -> Result<()> {
-    let device = Digest::of(device);
-    Lifetime::Machine.once(&format!("{action}-{}", device.short()), device, step)
+/// `step` gives the device that it wrote to. One that it left alone is looked at again at the next boot.
+fn once(action: &str, device: &str, step: impl FnOnce() -> Result<Option<Device>>) -> Result<()> {
+    let stamp = Lifetime::Machine.path(&format!("{action}-{}", Digest::of(device).short()));
+    if !stamp.exists()
+        && let Some(written) = step()?
+    {
+        run(Command::new("udevadm").arg("settle"))?;
+        for record in written.signature()?.and_then(|content| content.record()).into_iter().chain([stamp]) {
+            files::write(record, "", files::PRIVATE)?;
+        }
+    }
+    Ok(())
 }
 
-fn partition(table: &PartitionTable, progress: &Progress) -> Result<()> {
+fn partition(table: &PartitionTable, progress: &Progress) -> Result<Option<Device>> {
     let disk = Device::open(&table.device)?;
-    if !table.overwrite && disk.content()?.is_some() {
+    if disk.content()?.is_some_and(|content| !table.overwrite || content.is_ours()) {
         progress.note(&format!("{} holds data, so `disk_setup` leaves it as it is", table.device));
-        return Ok(());
+        return Ok(None);
     }
     progress.note(&format!("partitioning {}", table.device));
     let mib = fs::read_to_string(disk.sys.join("size"))?.trim().parse::<u64>()? / 2048;
@@ -62,13 +72,16 @@ fn partition(table: &PartitionTable, progress: &Progress) -> Result<()> {
     }
     let options = ["--quiet", "--lock", "--wipe=always", "--wipe-partitions=always"];
     run_with_input(Command::new("sfdisk").args(options).arg(disk.path()), script)?;
-    run(Command::new("udevadm").arg("settle")).map(drop)
+    Ok(Some(disk))
 }
 
-fn format(wanted: &FileSystem, progress: &Progress) -> Result<()> {
+fn format(wanted: &FileSystem, progress: &Progress) -> Result<Option<Device>> {
     let device = choose(Device::open(&wanted.device)?, wanted)?;
     let path = device.path();
     if let Some(content) = device.content()? {
+        if content.is_ours() {
+            return Ok(None);
+        }
         if !wanted.overwrite {
             if !content.is(wanted) {
                 progress.warn(&format!(
@@ -76,7 +89,7 @@ fn format(wanted: &FileSystem, progress: &Progress) -> Result<()> {
                     path.display()
                 ));
             }
-            return Ok(());
+            return Ok(None);
         }
         run(Command::new("wipefs").arg("--all").arg(&path))?;
     }
@@ -85,7 +98,7 @@ fn format(wanted: &FileSystem, progress: &Progress) -> Result<()> {
     let label = wanted.label.iter().flat_map(|label| [label_option, label]);
     run(Command::new(format!("mkfs.{}", wanted.kind)).args(label).args(&wanted.options).arg(&path))
         .context("a file system other than ext4 needs its tools in the recipe's `[os] packages`")?;
-    run(Command::new("udevadm").arg("settle")).map(drop)
+    Ok(Some(device))
 }
 
 fn choose(disk: Device, wanted: &FileSystem) -> Result<Device> {
@@ -120,6 +133,16 @@ struct Device {
 struct Content(String);
 
 impl Content {
+    /// Exists if this node made it. The seed may since have come to name the same disk in another way.
+    fn record(&self) -> Option<PathBuf> {
+        let id = self.0.lines().find(|line| line.starts_with("UUID=") || line.starts_with("PTUUID="))?;
+        Some(Lifetime::Machine.path(&format!("made-{}", Digest::of(id).short())))
+    }
+
+    fn is_ours(&self) -> bool {
+        self.record().is_some_and(|record| record.exists())
+    }
+
     fn is(&self, wanted: &FileSystem) -> bool {
         let has = |line: String| self.0.lines().any(|found| found == line);
         has(format!("TYPE={}", wanted.kind)) && wanted.label.iter().all(|label| has(format!("LABEL={label}")))
@@ -160,11 +183,23 @@ impl Device {
         Ok(partitions)
     }
 
-    /// `None` only when blkid is sure that there is no file system, RAID member or partition table.
+    /// `None` only for a blank device. Plain dm-crypt and raw databases have no signature, but are not blank.
     fn content(&self) -> Result<Option<Content>> {
+        if let Some(known) = self.signature()? {
+            return Ok(Some(known));
+        }
+        let mut start = Vec::new();
+        fs::File::open(self.path())?.take(1 << 20).read_to_end(&mut start)?;
+        // A partition of this node's own making may lie over bytes that the seed has already given up.
+        let is_fresh = Self { sys: self.disk().to_owned() }.signature()?.is_some_and(|table| table.is_ours());
+        Ok((!is_fresh && start.iter().any(|byte| *byte != 0)).then(|| Content(String::new())))
+    }
+
+    /// `None` only when blkid is sure that there is no file system, RAID member or partition table.
+    fn signature(&self) -> Result<Option<Content>> {
         const NOTHING_FOUND: i32 = 2;
         // blkid gives the same answer for a device that it cannot read.
-        std::io::Read::read_exact(&mut fs::File::open(self.path())?, &mut [0; 512])?;
+        fs::File::open(self.path())?.read_exact(&mut [0; 512])?;
         let options = ["--probe", "--no-part-details", "--output=export"];
         let output = Command::new("blkid").args(options).arg(self.path()).output().context("cannot start blkid")?;
         let found = String::from_utf8_lossy(&output.stdout).into_owned();

@@ -22,7 +22,7 @@ use crate::{cloud_init, progress::Progress};
 /// Safe to repeat. On a boot that brings nothing new, it starts only `nft` and the seed's own `bootcmd`.
 pub fn set_up(seed: &Seed, hostname: Option<&Name>, progress: &Progress) -> Result<()> {
     seed.warnings.iter().for_each(|warning| progress.warn(warning));
-    cloud_init::mark_started()?;
+    cloud_init::mark_started(seed.digest)?;
     let config = &seed.config;
     hostname::apply(hostname.or(seed.hostname.as_ref()), &config.host)?;
     network::apply(seed, progress)?;
@@ -40,5 +40,5 @@ pub fn set_up(seed: &Seed, hostname: Option<&Name>, progress: &Progress) -> Resu
 /// A command that fails becomes a problem in the status and is not tried again, since it may not be safe to repeat.
 pub fn run_user_commands(seed: &Seed, progress: &Progress) -> Result<()> {
     scripts::run(seed.scripts.iter().chain(&seed.config.runcmd), "user-commands", seed, progress)?;
-    cloud_init::mark_finished()
+    cloud_init::mark_finished(seed.digest)
 }

@@ -8,6 +8,7 @@ use reqwest::{
     Method, StatusCode, Url,
     blocking::Client,
     header::{HeaderMap, HeaderValue},
+    redirect::Policy,
 };
 
 use super::tree::{Tree, read_limited};
@@ -42,7 +43,13 @@ impl Service {
         let Some(url) = Url::parse(base).ok().filter(|url| ["http", "https"].contains(&url.scheme())) else {
             bail!(broken("the seed URL must start with http://, https://, file:// or /".to_owned()));
         };
-        let mut client = Client::builder().no_proxy().connect_timeout(CONNECT_TIMEOUT).timeout(ANSWER_TIMEOUT);
+        // Pods are kept from the seed's own server only, so it may not send the node elsewhere.
+        let origin = url.origin();
+        let redirects = Policy::custom(move |hop| {
+            if hop.url().origin() == origin && hop.previous().len() < 10 { hop.follow() } else { hop.stop() }
+        });
+        let mut client =
+            Client::builder().no_proxy().redirect(redirects).connect_timeout(CONNECT_TIMEOUT).timeout(ANSWER_TIMEOUT);
         if url.scheme() == "http" {
             // Loading the system's authorities is slow under emulation, and plain HTTP has no use for them.
             client = client.tls_certs_only([]);

@@ -42,8 +42,11 @@ pub fn to_v1(text: &str, warnings: &Warnings) -> String {
     for (mut interface, subnet) in stanzas {
         // Each address family has a stanza of its own.
         let known = config.iter_mut().find(|known| known["name"] == interface["name"]);
-        match known.and_then(|known| known["subnets"].as_array_mut()) {
-            Some(subnets) => subnets.push(subnet),
+        match known {
+            Some(known) => {
+                crate::node::merge_json(known, &interface);
+                known["subnets"].as_array_mut().into_iter().for_each(|subnets| subnets.push(subnet.clone()));
+            }
             None => {
                 interface["subnets"] = json!([subnet]);
                 config.push(interface);

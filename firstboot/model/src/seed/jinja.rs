@@ -11,9 +11,12 @@ use super::{
 
 /// Instructions. A template that fills in some names needs a few hundred.
 const FUEL: u64 = 100_000;
+/// The compiler recurses once for each operator of a chain, and has no limit of its own on that.
+const MAX_OPERATORS: usize = 200;
 
 /// cloud-init writes a marker for an unknown variable, which then reaches kubeadm as a node's name. Here it is an error.
 pub fn render(file: &str, template: &str, variables: &serde_json::Value, allowance: &Allowance) -> Result<Vec<u8>> {
+    check_tags(file, template)?;
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     let syntax = SyntaxConfig::builder().keep_trailing_newline(true).trim_blocks(true).build();
@@ -34,6 +37,37 @@ pub fn render(file: &str, template: &str, variables: &serde_json::Value, allowan
         kind => format!("the template cannot be rendered ({kind}); put `{{% raw %}}` around text that is not Jinja"),
     };
     Err(Error(format!("{file} line {line}: {cause}")))
+}
+
+/// Counts punctuation and words in each tag, outside its strings. Raw blocks are not compiled.
+fn check_tags(file: &str, template: &str) -> Result<()> {
+    let (mut in_tag, mut in_raw, mut quote, mut operators) = (false, false, None, 0);
+    let mut characters = template.char_indices();
+    while let Some((index, character)) = characters.next() {
+        let rest = &template[index..];
+        let opens = |word| {
+            rest.strip_prefix("{%").is_some_and(|tag| tag.trim_start_matches(['-', '+', ' ', '\t']).starts_with(word))
+        };
+        match (character, quote) {
+            _ if in_raw => in_raw = !opens("endraw"),
+            _ if !in_tag => {
+                (in_raw, in_tag, operators) =
+                    (opens("raw"), !opens("raw") && (rest.starts_with("{{") || rest.starts_with("{%")), 0)
+            }
+            ('\\', Some(_)) => _ = characters.next(),
+            (_, Some(open)) => quote = (character != open).then_some(open),
+            ('"' | '\'', None) => quote = Some(character),
+            _ if rest.starts_with("}}") || rest.starts_with("%}") => in_tag = false,
+            _ => operators += usize::from(!character.is_alphanumeric() && character != '_'),
+        }
+        if operators > MAX_OPERATORS {
+            let line = template[..index].split('\n').count();
+            return Err(Error(format!(
+                "{file} line {line}: a template tag has more than {MAX_OPERATORS} operators and spaces; split it"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// The dotted name around the place of the error.

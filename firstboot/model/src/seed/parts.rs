@@ -163,6 +163,16 @@ impl Splitter<'_> {
                 {
                     return Err(Error(format!("{name} has more than {MAX_PARTS} parts")));
                 }
+                // It also reads all that is inside a multipart once more for each one around it.
+                let is_multipart = |line: &&[u8]| {
+                    let value = if starts_with(line, "content-type:") { &line["content-type:".len()..] } else { line };
+                    starts_with(value.trim_ascii_start(), "multipart/")
+                };
+                if content.split(|byte| *byte == b'\n').filter(is_multipart).count() > MAX_WRAPPINGS {
+                    return Err(Error(format!(
+                        "{name} has more than {MAX_WRAPPINGS} multiparts, and may be only that many levels deep"
+                    )));
+                }
                 let mail = mailparse::parse_mail(content).map_err(|_| Error(format!("{name} is not valid MIME")))?;
                 self.add_mail(&envelope, &mail)?;
             }

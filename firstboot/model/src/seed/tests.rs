@@ -346,3 +346,26 @@ proptest! {
         prop_assert_eq!(shlex::split(body(&script).trim_start_matches("#!/bin/sh\n")), Some(words));
     }
 }
+
+#[test]
+fn long_chains_deep_multiparts_and_decimal_modes_are_refused_by_name() {
+    let cause = |text: String| {
+        Seed::parse(&SeedFiles { user_data: text.into(), ..SeedFiles::default() })
+            .map(drop)
+            .map_err(|problem| problem.cause)
+    };
+    let template = |body: &str| format!("## template: jinja\n#!/bin/sh\n{body}\n");
+    let chain = "+1".repeat(100_000);
+    assert!(cause(template(&format!("{{{{ '}}}}'{chain} }}}}"))).unwrap_err().contains("operators"));
+    assert_eq!(cause(template(&format!("{{% raw %}}{{{{ {chain}{{% endraw %}}{{{{ '{chain}' }}}} {chain}"))), Ok(()));
+    assert_eq!(cause(template(&format!("{{{{ 1{} }}}}", &chain[..380]))), Ok(()));
+
+    let nested: String =
+        (0..200).map(|depth| format!("Content-Type: multipart/mixed; boundary=b{depth}x\n\n--b{depth}x\n")).collect();
+    assert!(cause(format!("MIME-Version: 1.0\n{nested}")).unwrap_err().contains("multiparts"));
+    assert!(
+        cause("#cloud-config\nwrite_files: [{path: /etc/a, permissions: 440}]".into())
+            .unwrap_err()
+            .contains("leading 0")
+    );
+}

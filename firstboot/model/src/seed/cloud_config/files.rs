@@ -131,7 +131,8 @@ fn mode(field: &Field) -> Result<u32> {
     let mode = u32::from_str_radix(text.trim_start_matches("0o"), if is_decimal { 10 } else { 8 });
     match mode {
         // cloud-init would make 644 the mode 01204, which nobody means.
-        Ok(0o1000..) if is_decimal => {
+        // Nor does anyone who writes 400 or 440 mean 0620 or 0670.
+        Ok(0o1000.. | 400 | 440 | 444 | 500) if is_decimal => {
             Err(field.error("is a decimal number without its leading 0; write it as in '0644'"))
         }
         Ok(mode @ ..=0o7777) => Ok(mode),
