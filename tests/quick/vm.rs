@@ -1,14 +1,20 @@
-//! The one VM boot of the quick suite.
+//! The one VM boot of the quick suite. Emulated, Kubernetes needs ten minutes more, so that is in the full suite.
 
-use kimg_tests::{Lab, Run, default_image, holding};
+use kimg_tests::{Lab, Run, default_image, eventually, holding};
 
 #[test]
-fn a_uefi_vm_runs_a_pod_that_reaches_a_service() {
-    let lab = Lab::up(default_image(), "--driver qemu");
-    let machine = "test -d /sys/firmware/efi; ip route show default; findmnt --noheadings --output FSTYPE /; \
-        cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/bridge/bridge-nf-call-iptables";
-    assert_eq!(lab.sh("cp1", machine).succeeds(), "erofs\n1\n1\n");
-    holding(lab.kimg("logs cp1").succeeds(), "kimg: verified root").unwrap();
+fn a_uefi_vm_reads_its_seed_drive_registers_its_images_and_founds_etcd() {
+    let lab = Lab::up(default_image(), "--driver qemu --no-start");
+    lab.kimg("start cp1").succeeds();
+    let console = eventually(900, || holding(lab.kimg("logs cp1").succeeds(), "registered 7 of 7 baked images"));
+    holding(console.clone(), "kimg: verified root").unwrap();
+    holding(console, "read the seed from the drive").unwrap();
 
-    lab.assert_dns_and_services(900);
+    let machine = format!(
+        "test -d /sys/firmware/efi; ip route show default; findmnt --noheadings --output FSTYPE /; \
+         cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/bridge/bridge-nf-call-iptables; \
+         {} --command-timeout=60s --dial-timeout=60s put word written",
+        kimg_tests::clusters::ETCDCTL
+    );
+    assert_eq!(eventually(600, || lab.sh("cp1", &machine).attempt()), "erofs\n1\n1\nOK\n");
 }
