@@ -40,6 +40,11 @@ const EMULATION: &[&str] = &[
     "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq",
     "-smbios",
     "type=11,value=io.systemd.stub.kernel-cmdline-extra=mitigations=off",
+    "-smbios",
+    concat!(
+        "type=11,value=io.systemd.credential:tmpfiles.extra=",
+        include_str!("../../../images/lab/emulation.tmpfiles")
+    ),
 ];
 /// Code and variables, where Debian, Fedora and Arch keep them.
 const OVMF: [(&str, &str); 3] = [
