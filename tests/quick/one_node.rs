@@ -83,7 +83,13 @@ const KILL_UNTIL_READY: &str = r#"
     systemctl stop kimg-firstboot
     touch /run/go
     for life in $(seq 0.02 0.02 0.6) $(seq 0.7 0.1 8); do
-        timeout --signal=KILL "$life" kimg-firstboot run >/dev/null 2>&1 || true
+        timeout --signal=KILL "$life" kimg-firstboot run >/dev/null 2>&1 &
+        # The last stage can be shorter than a life, so it gets a kill of its own.
+        while test ! -e /run/cut && kill -0 $! 2>/dev/null; do
+            if grep -qs '^  "stage": "kubelet"' /run/kimg/status.json; then kill -KILL -$! || true; touch /run/cut; fi
+            sleep 0.01
+        done
+        wait $! || true
         kimg-firstboot status | sed -n 's/^stage *//p'
         kubectl get namespace kube-system --request-timeout=1s --output='jsonpath=uid {.metadata.uid}{"\n"}' 2>/dev/null || true
         if kimg-firstboot status >/dev/null; then break; fi
