@@ -6,11 +6,11 @@ use kimg_tests::{Run, binaries, default_image, machine_lock, scratch};
 
 const SCRIPT: &str = r#"
     ip link set lo up
-    ip address add 10.99.0.1/32 dev lo
+    ip address add 10.88.0.1/32 dev lo
     echo hello >index.html
-    busybox httpd -f -p 10.99.0.1:8080 -h . &
+    busybox httpd -f -p 10.88.0.1:8080 -h . &
     trap 'kill $!; kimg down' EXIT
-    fetch() { kimg exec cp1 -- curl --silent --max-time 5 http://10.99.0.1:8080/ || echo no way out; }
+    fetch() { kimg exec cp1 -- curl --silent --max-time 5 http://10.88.0.1:8080/ || echo no way out; }
 
     kimg up "$1" --driver container
     fetch
@@ -20,7 +20,7 @@ const SCRIPT: &str = r#"
     until kimg kubectl -- get serviceaccount default >&2; do sleep 1; done
     kimg kubectl -- run client --image=kimg.local/busybox:1 --command -- sleep 600 >&2
     kimg kubectl -- wait --for=condition=Ready pod/client --timeout=120s >&2
-    kimg kubectl -- exec client -- timeout 10 wget -qO- http://10.99.0.1:8080/
+    kimg kubectl -- exec client -- timeout 10 wget -qO- http://10.88.0.1:8080/
 "#;
 
 #[test]
