@@ -6,7 +6,11 @@ use anyhow::{Context, Result};
 use kimg_model::formats::{image::Image, node::NodeConfig, pki::Grant};
 
 use crate::{
-    admission::Admission, etcd, kubernetes::nodes::Nodes, network_policy::Source, system::supervisor::Supervisor,
+    admission::Admission,
+    etcd,
+    kubernetes::{manifests::Manifests, nodes::Nodes},
+    network_policy::Source,
+    system::supervisor::Supervisor,
     update::Updates,
 };
 
@@ -22,6 +26,7 @@ pub struct Agent {
     pub etcd_callers: etcd::Callers,
     pub evidence: etcd::Evidence,
     pub admission: OnceLock<Admission>,
+    pub manifests: OnceLock<Arc<Manifests>>,
     pub policy_source: OnceLock<Arc<Source>>,
 }
 
@@ -38,12 +43,17 @@ impl Agent {
             etcd_callers: etcd::Callers::default(),
             evidence: etcd::Evidence::new(machine.clone(), config.expected_callers(machine.clock.utc())),
             admission: OnceLock::new(),
+            manifests: OnceLock::new(),
             policy_source: OnceLock::new(),
         }
     }
 
     pub fn admission(&self) -> Result<&Admission> {
         self.admission.get().context("its API server is not up yet")
+    }
+
+    pub fn manifests(&self) -> Result<&Manifests> {
+        Ok(self.manifests.get().context("its API server is not up yet")?)
     }
 
     pub fn member(&self) -> Result<&etcd::LocalMember> {

@@ -49,6 +49,7 @@ spec:
         image: docker.io/library/traefik:v3.7.11
         args:
         - --providers.kubernetesingress=true
+        - --providers.kubernetesingress.ingressendpoint.publishedservice=traefik/traefik
         - --entrypoints.web.address=:8000
         - --entrypoints.web.asdefault=true
         - --entrypoints.websecure.address=:8443
@@ -68,6 +69,7 @@ spec:
           requests: {cpu: 50m, memory: 64Mi}
         securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
 ---
+# With the add-on load-balancer, the build gives this the type LoadBalancer.
 apiVersion: v1
 kind: Service
 metadata: {name: traefik, namespace: traefik}

@@ -83,7 +83,7 @@ impl Lab {
         self.serve(&pods[1], second, 120);
         for (from, to) in [(&pods[0], &pods[1]), (&pods[1], &pods[0])] {
             self.assert_reaches(from, to, 120);
-            let address = self.kubectl(&format!("get pod {to} --output=jsonpath={{.status.podIP}}")).succeeds();
+            let address = self.pod_address(to);
             assert_eq!(
                 self.kubectl(&format!("exec {from} -- timeout 10 wget -qO- http://{address}")).succeeds().trim(),
                 to

@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
@@ -113,6 +113,36 @@ impl Lab {
             let found = status["problems"].as_array().into_iter().flatten().find(|problem| problem["code"] == code);
             found.cloned().ok_or_else(|| format!("{node} has no problem {code}: {status:#}"))
         })
+    }
+
+    /// Applies Kubernetes objects. It tries for a minute, because a new namespace has no service account at first.
+    #[track_caller]
+    pub fn apply(&self, objects: &[Value]) {
+        let list =
+            self.write("objects.json", json!({ "apiVersion": "v1", "kind": "List", "items": objects }).to_string());
+        eventually(60, || self.kubectl("apply --validate=false --filename").arg(&list).attempt());
+    }
+
+    /// Starts a pod with this `spec`, and waits until it is ready.
+    #[track_caller]
+    pub fn run_pod(&self, name: &str, spec: &Value, seconds: u64) {
+        self.apply(&[json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name }, "spec": spec })]);
+        let waited = self.kubectl(&format!("wait --for=condition=Ready pod/{name} --timeout={seconds}s")).attempt();
+        assert!(waited.is_ok(), "{}", self.kubectl(&format!("describe pod {name}")).succeeds());
+    }
+
+    pub fn pod_address(&self, pod: &str) -> String {
+        self.kubectl(&format!("get pod {pod} --output=jsonpath={{.status.podIP}}")).succeeds()
+    }
+
+    /// Waits until `kimg cluster status` has no error, and nothing to say about the manifests or their objects.
+    #[track_caller]
+    pub fn assert_manifests_work(&self, seconds: u64) {
+        eventually(seconds, || {
+            let report = self.kimg("cluster status --json").attempt()?;
+            let codes = ["manifests-not-applied", "object-missing", "object-unavailable", "api-not-checked"];
+            if codes.iter().any(|code| report.contains(code)) { Err(report) } else { Ok(()) }
+        });
     }
 
     /// Starts a busybox pod that serves its own name on port 80, behind a Service of that name.

@@ -7,6 +7,7 @@ mod export;
 mod import;
 mod init;
 mod kubeconfig;
+mod manifests;
 mod remove;
 mod restore;
 mod revoke;
@@ -35,6 +36,9 @@ pub enum Command {
     Upgrade(upgrade::Upgrade),
     /// Apply a changed cluster file to the running nodes. A node that fails with it goes back to its old settings
     Apply(apply::Apply),
+    /// Compare the cluster with its manifests, or apply them again
+    #[command(subcommand)]
+    Manifests(manifests::Manifests),
     /// Replace the operator CA on the running nodes. Earlier operator certificates and update signatures stop working
     Rotate(apply::SettingsRollout),
     /// Print a new kubeconfig: the administrator's, or a short-lived one for someone else
@@ -66,6 +70,7 @@ pub fn run(command: Command, folder: &FolderOption) -> Result<()> {
         Command::Test(command) => command.run(&folder.open()?),
         Command::Upgrade(command) => command.run(&folder.open()?),
         Command::Apply(command) => command.run(&folder.open()?),
+        Command::Manifests(command) => command.run(&folder.open()?),
         Command::Rotate(command) => command.rotate(&folder.open()?),
         Command::Kubeconfig(command) => command.run(&folder.open()?),
         Command::Export(command) => command.run(&folder.open()?),

@@ -36,15 +36,21 @@ pub struct Upgrade {
     /// How long a node that has booted the update may take to be healthy, before it rolls back
     #[arg(long, value_name = "SPAN", default_value = "10m")]
     trial_timeout: Lifetime,
+    /// How long the new manifests may take to be applied, and then their workloads to be available
+    #[arg(long, value_name = "SPAN", default_value = "10m")]
+    workload_timeout: Lifetime,
     /// Restart nodes with their pods on them
     #[arg(long)]
     no_drain: bool,
     /// Do not back up etcd first
     #[arg(long)]
     no_snapshot: bool,
-    /// Go on although an update lacks a baked image that is in use. Nodes will have to pull it
+    /// Keep no baked image that is in use and that an update lacks. Nodes will have to pull it
     #[arg(long)]
     allow_dropped_images: bool,
+    /// Go on although the API refuses an object of the new manifests now
+    #[arg(long)]
+    allow_refused_objects: bool,
     /// Succeed although unreachable workers stay on their old image
     #[arg(long)]
     allow_skipped: bool,
@@ -61,8 +67,19 @@ impl Upgrade {
         let updates = update_source::open_all(folder, &self.updates)?;
         kimg_lab::enter_lab_if_any(folder)?;
         let choices = Choices { nodes, no_drain, allow_dropped_images };
-        let [drain_timeout, trial_timeout] = [self.drain_timeout, self.trial_timeout].map(|span| span.0.unsigned_abs());
-        let options = Options { choices, batch, drain_timeout, trial_timeout, no_snapshot, allow_skipped, dry_run };
+        let [drain_timeout, trial_timeout, workload_timeout] =
+            [self.drain_timeout, self.trial_timeout, self.workload_timeout].map(|span| span.0.unsigned_abs());
+        let options = Options {
+            choices,
+            batch,
+            drain_timeout,
+            trial_timeout,
+            workload_timeout,
+            allow_refused_objects: self.allow_refused_objects,
+            no_snapshot,
+            allow_skipped,
+            dry_run,
+        };
         let outcome = upgrade::run(folder, &updates, &options, |report| stdout::report(report, json));
         if let Some(refused) = outcome.as_ref().err().filter(|_| json).and_then(|it| it.downcast_ref::<Refused>()) {
             stdout::json(refused)?;

@@ -1,6 +1,6 @@
 //! Starts a control plane. All control planes do the same steps, and none has to be first.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use kimg_model::{
@@ -14,10 +14,10 @@ use crate::{
     admission::Admission,
     containerd::Containerd,
     etcd::{BalancedEtcd, Gateway},
-    kubernetes::{api::Api, cluster_objects, control_plane, kubelet, manifests},
+    kubernetes::{api::Api, cluster_objects, control_plane, kubelet, manifests::Manifests},
     state::admitted,
     system::task::Task,
-    tasks::{addons, dns, exclusions},
+    tasks::{addons, dns, exclusions, manifests},
 };
 
 /// How long a new control plane waits for a running cluster to answer. When a cluster is founded, none does.
@@ -93,7 +93,9 @@ impl Boot<'_> {
         exclusions::start(plan.clone(), request, agent.clone());
         dns::start(own_server.clone(), supervisor);
         addons::start(plan.clone(), own_server.clone(), supervisor);
-        manifests::start(plan.image.id, own_server.clone(), supervisor);
+        let (api, nodes) = (own_server.clone(), agent.nodes.clone());
+        let own = Arc::new(Manifests { plan: plan.clone(), api, nodes, progress: progress.clone() });
+        manifests::start(agent.manifests.get_or_init(|| own).clone(), supervisor);
         addons::wait_for_tried_pods(plan, &own_server, supervisor);
     }
 

@@ -68,7 +68,7 @@ impl<'a> HeadStart<'a> {
     /// Sets up the pod network for that subnet, before the task that keeps it up to date has started.
     pub fn start_pod_network_alone(&self) {
         if let Some(subnet) = self.pod_subnet {
-            pod_network::start_alone(self.boot.plan, subnet).ok();
+            pod_network::start_alone(self.boot.plan, subnet, self.boot.supervisor).ok();
         }
     }
 }

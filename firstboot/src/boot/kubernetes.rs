@@ -1,6 +1,5 @@
 //! Starts the balancer, the control plane if the node has that role, and kubelet. Then waits for the Node to be Ready.
 
-use fs_err as fs;
 use kimg_model::{
     api::status::Stage,
     formats::{image::PodNetwork, pki::Identity},
@@ -14,7 +13,8 @@ use crate::{
     state::{membership, unit_config::stop_if_changed},
     system::{systemd, task::Task},
     tasks::{
-        balancer, health::Health, network_policy, node_watch, pod_network, policy_source, rejoin, socks_relay, vip,
+        balancer, health::Health, network_policy, node_watch, pod_network, policy_source, rejoin, self_report,
+        socks_relay, vip,
     },
 };
 
@@ -59,10 +59,10 @@ impl Boot<'_> {
     pub fn wait_until_ready(self) {
         let Self { plan, agent, supervisor, machine, progress } = self;
         progress.enter(Stage::Kubelet);
-        let boot_id =
-            progress.retry(Task::BootId, || Ok(fs::read_to_string(machine.path("/proc/sys/kernel/random/boot_id"))?));
+        let boot_id = progress.retry(Task::BootId, || machine.boot_id());
         pod_network::start(plan.clone(), agent.nodes.clone(), supervisor);
-        node_watch::start(plan.clone(), agent.nodes.clone(), boot_id.trim().to_owned(), supervisor);
+        node_watch::start(plan.clone(), agent.nodes.clone(), boot_id, supervisor);
+        self_report::start(plan.clone(), agent.nodes.clone(), supervisor);
         progress.until(Task::Readiness, || {
             match &agent.nodes.view().own {
                 Some(Readiness::Ready) => return Ok(Some(())),

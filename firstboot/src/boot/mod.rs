@@ -28,7 +28,7 @@ use crate::{
     host,
     kubernetes::control_plane::write_first_files,
     system::{supervisor::Supervisor, task::Task, threads},
-    tasks::{catch_up, disk_watch, history, new_seed, removal_watch, renewal, settings_trial::PlanSlot},
+    tasks::{catch_up, disk_watch, history, new_seed, old_images, removal_watch, renewal, settings_trial::PlanSlot},
 };
 
 /// Runs the boot, and returns once the node is ready. The tasks that it started keep running.
@@ -93,6 +93,7 @@ fn join_cluster(seed: Arc<Seed>, config: NodeConfig, image: Image, plan_slot: &P
     if let Some(containerd) = containerd {
         boot.start_kubernetes(&containerd, etcd_identity);
         boot.wait_until_ready();
+        old_images::start(agent.clone());
     }
     boot.wait_for_etcd_member();
 }

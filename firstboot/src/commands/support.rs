@@ -21,6 +21,8 @@ use crate::{
     system::{files, machine::Machine},
 };
 
+use crate::system::files::readable_entries;
+
 const MAX_BYTES: u64 = 1 << 20;
 const UNITS: [&str; 8] = [
     "kimg-firstboot",
@@ -74,7 +76,7 @@ pub fn write(target: &Path) -> Result<()> {
     for path in FILES
         .iter()
         .map(PathBuf::from)
-        .chain(entries(NETWORK_FILES).into_iter().filter(|path| is_generated(path)))
+        .chain(readable_entries(NETWORK_FILES).into_iter().filter(|path| is_generated(path)))
         .chain(pod_logs())
     {
         add(&path.to_string_lossy(), tail(&path))?;
@@ -90,14 +92,14 @@ pub fn write(target: &Path) -> Result<()> {
     Ok(())
 }
 
-fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
-    fs::read_dir(folder.as_ref()).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
-}
-
 fn pod_logs() -> impl Iterator<Item = PathBuf> {
     let is_ours =
         |pod: &PathBuf| PODS.iter().any(|name| pod.to_string_lossy().contains(&format!("/kube-system_{name}-")));
-    let logs = entries("/var/log/pods").into_iter().filter(is_ours).flat_map(entries).flat_map(entries);
+    let logs = readable_entries("/var/log/pods")
+        .into_iter()
+        .filter(is_ours)
+        .flat_map(readable_entries)
+        .flat_map(readable_entries);
     logs.filter(|log| log.extension().is_some_and(|extension| extension == "log"))
 }
 

@@ -28,18 +28,29 @@ fn gc_root_labels() -> Labels {
     labels(&[(GC_ROOT, "kimg")])
 }
 
+/// Returns the names that containerd has for an image. CRI also looks it up by its config's digest.
+fn names(image: &BakedImage) -> impl Iterator<Item = String> {
+    image.names.iter().cloned().chain([image.config.digest.to_string()])
+}
+
+fn snapshot(key: String) -> Request {
+    Request { snapshotter: SNAPSHOTTER.to_owned(), key, ..Request::default() }
+}
+
 impl Containerd {
     /// Registers the baked images that containerd lacks, and returns how many there were.
     pub fn register(&self, images: &[BakedImage]) -> Result<usize> {
+        self.register_from(images, Path::new(BLOBS_DIR))
+    }
+
+    pub(super) fn register_from(&self, images: &[BakedImage], blobs: &Path) -> Result<usize> {
         let known: ImageList = self.call(&format!("{IMAGES}/List"), &())?;
         let known: BTreeSet<_> = known.images.into_iter().map(|record| record.name).collect();
         let mut registered = 0;
         for image in images {
-            // CRI also looks an image up by its config's digest.
-            let names = image.names.iter().cloned().chain([image.config.digest.to_string()]);
-            let missing: Vec<_> = names.filter(|name| !known.contains(name)).collect();
+            let missing: Vec<_> = names(image).filter(|name| !known.contains(name)).collect();
             if !missing.is_empty() {
-                self.register_one(image, missing)
+                self.register_one(image, missing, blobs)
                     .with_context(|| format!("cannot register {}", image.names.join(", ")))?;
                 registered += 1;
             }
@@ -54,6 +65,19 @@ impl Containerd {
         BTreeSet::from_iter(lower).into_iter().try_for_each(|chain_id| self.record_snapshot(chain_id))
     }
 
+    /// Removes images, except for the names and layers that they share with `others`.
+    pub(super) fn unregister(&self, images: &[BakedImage], others: &[BakedImage]) -> Result<()> {
+        let shared_layers = BTreeSet::from_iter(others.iter().flat_map(BakedImage::chain_ids));
+        for chain_id in images.iter().flat_map(BakedImage::chain_ids).filter(|id| !shared_layers.contains(id)) {
+            self.protect_snapshot(chain_id, false)?;
+        }
+        let shared_names = BTreeSet::from_iter(others.iter().flat_map(names));
+        for name in images.iter().flat_map(names).filter(|name| !shared_names.contains(name)) {
+            self.try_call::<()>(&format!("{IMAGES}/Delete"), &DeleteImage { name, collects_garbage: true })?;
+        }
+        Ok(())
+    }
+
     /// Returns whether kubelet would find the image.
     pub fn offers(&self, name: &str) -> Result<bool> {
         let request = ImageStatus { image: Some(ImageSpec { name: name.to_owned() }) };
@@ -61,11 +85,9 @@ impl Containerd {
     }
 
     /// Registers one image. Its names are created last, so an image that has a name is complete.
-    fn register_one(&self, image: &BakedImage, names: Vec<String>) -> Result<()> {
+    fn register_one(&self, image: &BakedImage, names: Vec<String>, blobs: &Path) -> Result<()> {
         image.chain_ids().pop().into_iter().try_for_each(|chain_id| self.record_snapshot(chain_id))?;
-        for blob in [&image.config, &image.manifest, &image.target].into_iter().chain(&image.inner_indexes) {
-            self.store(blob)?;
-        }
+        image.blobs().try_for_each(|blob| self.store(blob, blobs))?;
         let Blob { media_type, digest, size } = image.target.clone();
         let target = Descriptor { media_type, digest: digest.to_string(), size };
         let labels = labels(&[("io.cri-containerd.image", "managed"), ("io.cri-containerd.pinned", "pinned")]);
@@ -78,34 +100,39 @@ impl Containerd {
 
     /// Makes containerd's record of a baked snapshot. The snapshotter knows the layers from the chain id.
     fn record_snapshot(&self, chain_id: Digest) -> Result<()> {
-        let named = |key: String| Request { snapshotter: SNAPSHOTTER.to_owned(), key, ..Request::default() };
-        let known = self.try_call::<Infos>(&format!("{SERVICE}/Stat"), &named(chain_id.to_string()))?;
-        if let Some(mut info) = known.and_then(|mut known| known.infos.pop()) {
-            // A pull may have made it first, and then it would go when that image does.
-            if !info.labels.contains_key(GC_ROOT) {
-                info.labels.extend(gc_root_labels());
-                let update = UpdateRequest { snapshotter: SNAPSHOTTER.to_owned(), info: Some(info) };
-                self.call::<()>(&format!("{SERVICE}/Update"), &update)?;
-            }
+        // A pull may have made it first, and then it would go when that image does.
+        if self.protect_snapshot(chain_id, true)? {
             return Ok(());
         }
         let draft = format!("{BAKED_KEY_PREFIX}{}", chain_id.hex());
         // An interrupted run may have left the draft.
         self.try_call::<()>(
             &format!("{SERVICE}/Prepare"),
-            &Request { labels: gc_root_labels(), ..named(draft.clone()) },
+            &Request { labels: gc_root_labels(), ..snapshot(draft.clone()) },
         )?;
-        let commit = Request { other: draft, labels: gc_root_labels(), ..named(chain_id.to_string()) };
+        let commit = Request { other: draft, labels: gc_root_labels(), ..snapshot(chain_id.to_string()) };
         self.call(&format!("{SERVICE}/Commit"), &commit)
     }
 
-    fn store(&self, blob: &Blob) -> Result<()> {
+    /// Sets whether garbage collection spares a snapshot that nothing uses. Returns false if there is no such snapshot.
+    fn protect_snapshot(&self, chain_id: Digest, is_protected: bool) -> Result<bool> {
+        let known = self.try_call::<Infos>(&format!("{SERVICE}/Stat"), &snapshot(chain_id.to_string()))?;
+        let Some(mut info) = known.and_then(|mut known| known.infos.pop()) else { return Ok(false) };
+        if info.labels.remove(GC_ROOT).is_some() != is_protected {
+            info.labels.extend(gc_root_labels().into_iter().filter(|_| is_protected));
+            let update = UpdateRequest { snapshotter: SNAPSHOTTER.to_owned(), info: Some(info) };
+            self.call::<()>(&format!("{SERVICE}/Update"), &update)?;
+        }
+        Ok(true)
+    }
+
+    fn store(&self, blob: &Blob, folder: &Path) -> Result<()> {
         let write = WriteContent {
             action: COMMIT,
             reference: format!("kimg-{}", blob.digest.hex()),
             total: blob.size,
             expected: blob.digest.to_string(),
-            data: fs::read(Path::new(BLOBS_DIR).join(blob.digest.hex()))?,
+            data: fs::read(folder.join(blob.digest.hex()))?,
             labels: gc_root_labels(),
         };
         self.try_call::<()>("containerd.services.content.v1.Content/Write", &write).map(drop)
@@ -126,6 +153,14 @@ struct WriteContent {
     data: Vec<u8>,
     #[prost(btree_map = "string, string", tag = "7")]
     labels: Labels,
+}
+
+#[derive(Message)]
+struct DeleteImage {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(bool, tag = "2")]
+    collects_garbage: bool,
 }
 
 /// The response to List. With one image, it is also the request for Create.

@@ -4,6 +4,7 @@ mod cri;
 mod grpc;
 mod grpc_server;
 mod images;
+pub mod kept;
 mod snapshot_api;
 pub mod snapshotter;
 mod stopping;

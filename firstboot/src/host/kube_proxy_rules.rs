@@ -7,7 +7,7 @@ use fs_err as fs;
 use kimg_model::formats::node::KubeProxy;
 
 use super::stamp::Lifetime;
-use crate::system::{command, files};
+use crate::system::{command, files, network};
 
 const STAMP: &str = "kube-proxy-rules-removed";
 /// The chains through which packets reach kube-proxy's rules in its iptables mode.
@@ -24,7 +24,7 @@ pub fn remove_if_left_out(kube_proxy: &KubeProxy) -> Result<()> {
         return Ok(());
     }
     let chains = command::run(Command::new("nft").args(["list", "chains"]))?;
-    command::run_with_input(Command::new("nft").args(["--file", "-"]), removal(&chains))?;
+    network::load_rules(&removal(&chains))?;
     files::write(stamp, "", files::PRIVATE).map(drop)
 }
 

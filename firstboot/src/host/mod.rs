@@ -16,6 +16,7 @@ mod scripts;
 pub mod sshd;
 mod stamp;
 mod time_zone;
+pub mod wireguard;
 pub mod write_files;
 
 use anyhow::Result;
@@ -24,7 +25,10 @@ use kimg_model::{
     values::{digest::Digest, name::Name},
 };
 
-pub use self::{grants::FIRST_RELEASES_STAMP, mounts::hidden_by_first_release};
+pub use self::{
+    grants::FIRST_RELEASES_STAMP,
+    mounts::{containerd_folders, hidden_by_first_release},
+};
 use self::{stamp::Lifetime, write_files::Pass};
 use crate::{
     state::user_data,

@@ -13,7 +13,7 @@ use reqwest::{
     blocking::{Client, RequestBuilder, Response},
 };
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::objects::Object;
 use crate::system::http;
@@ -104,6 +104,22 @@ impl Api {
     pub fn apply(&self, path: &str, object: &Value) -> Result<Written> {
         let request = self.request(Method::PATCH, &format!("{path}?fieldManager=kimg"));
         write(request.header("content-type", "application/apply-patch+yaml").json(object))
+    }
+
+    /// Makes a request, where `PATCH` is a server-side apply. The inner error is the server's `Status`.
+    pub fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Result<Value, Value>> {
+        let content_type = if method == Method::PATCH { "application/apply-patch+yaml" } else { "application/json" };
+        let mut request = self.request(method, path);
+        if let Some(body) = body {
+            request = request.header("content-type", content_type).json(body);
+        }
+        let response = request.send()?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(Ok(response.json()?));
+        }
+        let bare = || json!({ "code": status.as_u16(), "message": status.to_string() });
+        Ok(Err(response.json().unwrap_or_else(|_| bare())))
     }
 
     /// Returns the API server's version. Pass a short `timeout` if there may be no server.

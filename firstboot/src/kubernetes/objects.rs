@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use ipnet::Ipv4Net;
 use kimg_model::{
-    decisions::join::{AdmissionRecord, ListedNode},
+    decisions::join::{AdmissionRecord, ListedNode, SelfReport},
     formats::pki::Signed,
 };
 use serde::{Deserialize, de::DeserializeOwned};
@@ -109,6 +109,7 @@ impl Node {
             claimed_address: self.claimed_address(),
             pod_subnet: self.spec.pod_subnet,
             is_ready: self.unreadiness().is_none(),
+            report: annotations.get(SelfReport::ANNOTATION).and_then(|text| SelfReport::read(text, self.boot_id())),
         }
     }
 

@@ -9,11 +9,11 @@ use anyhow::{Result, ensure};
 use fs_err as fs;
 use kimg_model::{
     api::network_policy::{PolicyUpdate, PolicyVersion},
-    decisions::network_policy::{MARKER_CHAIN, REMOVAL, rules},
+    decisions::network_policy::{MARKERS, REMOVAL, rules},
 };
 
 use super::sandboxes::{self, Record};
-use crate::system::{command, conntrack, files, machine::Machine};
+use crate::system::{command, conntrack, files, machine::Machine, network::load_rules};
 
 /// The rules that were last given to the kernel. The file exists only while the cluster has a policy.
 const RULES: &str = "/run/kimg/network-policy.nft";
@@ -84,16 +84,14 @@ impl Enforcer {
 
     fn check_and_load(&self, state: &mut State) -> Result<()> {
         if state.is_loaded && self.has_policies() {
-            let listed = command::run(Command::new("nft").args(["--terse", "list", "chain"]).args(MARKER_CHAIN));
-            state.is_loaded = listed.is_ok_and(|chain| chain.contains("goto"));
+            let list = |chain| command::run(Command::new("nft").args(["--terse", chain]));
+            state.is_loaded = MARKERS.into_iter().all(|(chain, words)| list(chain).is_ok_and(|it| it.contains(words)));
         }
         self.load(state)
     }
 
     fn load(&self, state: &mut State) -> Result<()> {
-        let (path, nft) = (self.machine.path(RULES), |text: &str| {
-            command::run_with_input(Command::new("nft").args(["--file", "-"]), text)
-        });
+        let path = self.machine.path(RULES);
         let wanted = match &state.current {
             Some(current) if current.policy.namespaces.is_empty() => None,
             Some(current) => rules(&current.policy, &sandboxes::all(&self.machine)?),
@@ -101,14 +99,14 @@ impl Enforcer {
         };
         let Some(wanted) = wanted else {
             if path.exists() {
-                nft(REMOVAL)?;
+                load_rules(REMOVAL)?;
                 fs::remove_file(path)?;
             }
             return Ok(());
         };
         if files::write(&path, &wanted, files::PRIVATE)? || !state.is_loaded {
             state.is_loaded = false;
-            nft(&wanted)?;
+            load_rules(&wanted)?;
             state.is_loaded = true;
         }
         let is_filtering = files::read_text(self.machine.path(BRIDGE_FILTERING))?.is_some_and(|it| it.trim() == "1");

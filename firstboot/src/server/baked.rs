@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use kimg_model::{
-    api::nodes::{Baked, ObjectName},
-    formats::image::Image,
+    api::nodes::Baked,
+    formats::{image::Image, manifest::ObjectName},
 };
 
 use crate::{containerd::Containerd, kubernetes::manifests};
@@ -16,6 +16,6 @@ pub fn look(image: &Image) -> Result<Baked> {
             missing_images.push(name.clone());
         }
     }
-    let objects = manifests::baked()?.iter().map(ObjectName::of).collect();
+    let objects = manifests::baked::read()?.lasting().map(ObjectName::of).collect();
     Ok(Baked { images: image.containers.len(), missing_images, objects })
 }

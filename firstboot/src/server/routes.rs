@@ -19,7 +19,7 @@ use kimg_model::{
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{baked, settings};
-use crate::{admission::Caller, agent::Agent, etcd};
+use crate::{admission::Caller, agent::Agent, containerd::kept, etcd};
 
 pub enum Answer {
     Json(String),
@@ -48,6 +48,11 @@ impl Agent {
             ListBaked(()) => baked::look(&self.image)?,
             GetUpdate(()) => self.updates.status(self.etcd.get())?,
             BeginTrial(request) => self.updates.begin_trial(request)?,
+            KeepImages(names) => self.updates.keep_images(&names)?,
+            ReleaseImages(needed) => kept::release(&self.image, &needed)?,
+            ListManifests(()) => self.manifests()?.objects()?,
+            GetManifestStatus(()) => self.manifests()?.status()?,
+            ApplyManifests(which) => self.manifests()?.apply_now(which)?,
             GetSettings(()) => settings::outline(&self.supervisor.machine)?,
             OfferSettings(offer) => settings::offer(offer, &self.supervisor)?,
             PublishSettings(signed) => self.admission()?.publish(&signed, &self.nodes.view())?,

@@ -22,8 +22,8 @@ pub const CLUSTER_HAS_RUN: &str = "/var/lib/kimg/cluster-has-run";
 pub const LEARNED_PEERS: &str = "/var/lib/kimg/peers.json";
 /// A control plane's copy of the removals and revocations that etcd stores.
 pub const EXCLUSIONS_COPY: &str = "/var/lib/kimg/exclusions.json";
-/// The image that this node ran when it last checked the baked manifests.
-pub const MANIFESTS_IMAGE: &str = "/var/lib/kimg/manifests-image.json";
+/// The node's private key for `pod-encryption`.
+pub const WIREGUARD_KEY: &str = "/var/lib/kimg/wireguard.key";
 /// etcd's scheduled snapshots.
 pub const SNAPSHOTS: &str = "/var/lib/kimg/snapshots";
 /// Snapshots that are still being written.
@@ -42,6 +42,8 @@ pub const RESET_REQUEST: &str = "/var/lib/kimg-reset";
 pub const MOVE_REQUEST: &str = "/var/lib/kimg/move-data-to-disks";
 /// The upper layer of the overlay on `/opt`.
 pub const OPT_CHANGES: &str = "/var/lib/kimg/opt";
+/// containerd's data. `early-boot` mounts the running image's own folder here.
+pub const CONTAINERD_DATA: &str = "/var/lib/containerd";
 /// Where a disk for containerd is mounted.
 pub const CONTAINERD_DISK: &str = "/var/lib/containerd-disk";
 /// The seed's commands, as scripts.
@@ -63,10 +65,6 @@ pub const IMAGE_STAMPS: &str = "/etc/kimg/applied";
 pub const ACCOUNT_GRANTS: &str = "/etc/kimg/accounts.json";
 /// The time zone that a seed last set. It follows `/etc/localtime` through upgrades.
 pub const TIME_ZONE_RECORD: &str = "/etc/kimg/timezone";
-/// The baked custom resource definitions that are still to be applied.
-pub const DEFINITIONS_LEFT: &str = "/etc/kimg/definitions-left.json";
-/// The other baked objects that are still to be applied.
-pub const OBJECTS_LEFT: &str = "/etc/kimg/objects-left.json";
 /// Created by the operator, to let all pods reach the metadata service, as cloud controllers may need to.
 pub const ALLOW_ALL_PODS: &str = "/etc/kimg/allow-pod-metadata";
 /// The same for pods on the host's network only.
@@ -100,8 +98,6 @@ pub const KUBELET_STARTED: &str = "/run/kimg/kubelet.started";
 pub const CONTROL_PLANE_INPUTS: &str = "/run/kimg/control-plane.done";
 /// kubeadm's configuration.
 pub const KUBEADM_CONFIG: &str = "/run/kimg/kubeadm.yaml";
-/// The objects of a chart that kubectl is applying.
-pub const CHART_OBJECTS: &str = "/run/kimg/chart-objects.json";
 /// etcd's flags, one on each line.
 pub const ETCD_FLAGS: &str = "/run/kimg/etcd.flags";
 /// The balancer's configuration.
@@ -112,6 +108,10 @@ pub const KEEPALIVED_CONFIG: &str = "/run/kimg/keepalived.conf";
 pub const PROXY_ENVIRONMENT: &str = "/run/kimg/proxy.env";
 /// The commands that the pod network's tunnel was made with.
 pub const TUNNEL_COMMANDS: &str = "/run/kimg/tunnel.done";
+/// The commands that the WireGuard device was made with.
+pub const WIREGUARD_COMMANDS: &str = "/run/kimg/wireguard.done";
+/// The public key and the state of `pod-encryption`, once WireGuard is set up.
+pub const POD_ENCRYPTION: &str = "/run/kimg/pod-encryption.json";
 /// Exists while sshd is off because no user can log in. An sshd that was stopped by hand has no such file.
 pub const SSHD_HELD_BACK: &str = "/run/kimg/sshd-held-back";
 /// The seed's changes to files that have not been put into effect yet.
@@ -140,5 +140,3 @@ pub const DISK_VIEW: &str = "/run/kimg/mounts/disk";
 pub const IMAGE_VIEW: &str = "/run/kimg/mounts/image";
 /// Where the image is mounted while its `/opt` is overlaid with a disk.
 pub const OPT_LOWER: &str = "/run/kimg/mounts/lower";
-/// kubectl's cache.
-pub const KUBECTL_CACHE: &str = "/run/kimg/kubectl";

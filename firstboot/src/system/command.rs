@@ -126,7 +126,7 @@ fn name(command: &Command) -> String {
         "systemd-run" => return words.next().unwrap_or(program).into_owned(),
         "kubeadm" => 3,
         "systemctl" => 2,
-        "kubectl" | "udevadm" => 1,
+        "udevadm" => 1,
         "etcdutl" => 2,
         _ => 0,
     };

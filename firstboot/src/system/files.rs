@@ -4,12 +4,15 @@ use std::{
     fs::Permissions,
     io::{self, ErrorKind, Write},
     os::unix::fs::PermissionsExt,
-    path::Path,
+    path::{Path, PathBuf},
+    process::Command,
 };
 
 use anyhow::{Context, Result};
 use fs_err as fs;
 use serde::de::DeserializeOwned;
+
+use super::command;
 
 pub const PUBLIC: u32 = 0o644;
 pub const PRIVATE: u32 = 0o600;
@@ -42,6 +45,24 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         result => result.map(Some),
     }
+}
+
+/// Returns the paths in a folder. A missing folder has none.
+pub fn entries(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+    if_present(fs::read_dir(folder.as_ref()))?.into_iter().flatten().map(|entry| Ok(entry?.path())).collect()
+}
+
+/// Like [`entries`], for a caller that goes on without a folder that cannot be read.
+pub fn readable_entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    entries(folder).unwrap_or_default()
+}
+
+/// Deletes folders with rm, which copes with any depth that a container has made, and goes on after a failure.
+pub fn delete_trees(folders: &[PathBuf]) -> Result<()> {
+    if !folders.is_empty() {
+        command::run_long(Command::new("rm").args(["--recursive", "--force", "--one-file-system"]).args(folders))?;
+    }
+    Ok(())
 }
 
 pub fn read_json<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<Option<T>> {

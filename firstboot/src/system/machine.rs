@@ -31,6 +31,10 @@ impl Machine {
         }
     }
 
+    pub fn boot_id(&self) -> anyhow::Result<String> {
+        Ok(fs_err::read_to_string(self.path("/proc/sys/kernel/random/boot_id"))?.trim().to_owned())
+    }
+
     /// Returns an absolute path of the node, relocated under the root folder.
     pub fn path(&self, absolute: &str) -> PathBuf {
         self.root.join(absolute.trim_start_matches('/'))

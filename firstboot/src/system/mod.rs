@@ -8,6 +8,7 @@ mod consoles;
 pub mod files;
 pub mod http;
 pub mod machine;
+pub mod network;
 pub mod progress;
 pub mod random;
 pub mod supervisor;

@@ -76,6 +76,8 @@ tasks! {
     Containerd = "containerd",
     Images = "images",
     LowerLayers = "lower-layers",
+    KeptImages = "kept images",
+    OldImages = "old images",
     Balancer = "balancer",
     /// Resolving the names of the balancer's backends.
     Names = "names",
@@ -94,6 +96,8 @@ tasks! {
 
     NodeWatch = "api",
     PodNetwork = "pod network",
+    PodEncryption = "pod encryption",
+    SelfReport = "self-report",
     /// Following a control plane for what NetworkPolicy allows this node's pods.
     NetworkPolicy = "network policy",
     PolicyRules = "policy rules",

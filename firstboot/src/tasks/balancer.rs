@@ -186,8 +186,13 @@ mod tests {
         assert_eq!([&learned.control_planes, &learned.etcd_members], [&old; 2]);
         let mut view = View::default();
         for (name, host, is_control_plane) in [("cp2", 9, true), ("w1", 2, false)] {
-            let node =
-                AdmittedNode { address: [10, 0, 0, host].into(), pod_subnet: None, is_control_plane, is_ready: true };
+            let node = AdmittedNode {
+                report: None,
+                address: [10, 0, 0, host].into(),
+                pod_subnet: None,
+                is_control_plane,
+                is_ready: true,
+            };
             view.census.admitted.insert(name.to_owned(), node);
         }
         let new = BTreeSet::from(["10.0.0.9".parse().unwrap()]);

@@ -6,7 +6,7 @@ use kimg_model::{decisions::preflight, values::problem::Problem};
 use nix::sys::statvfs::statvfs;
 
 use crate::{
-    state::paths::ETCD_DATA,
+    state::paths::{CONTAINERD_DATA, ETCD_DATA},
     system::{
         supervisor::{Next, Supervisor},
         task::Task,
@@ -15,7 +15,7 @@ use crate::{
 
 const INTERVAL: Duration = Duration::from_secs(2);
 /// The folders to check. Each may be on a disk of its own.
-const DATA_FOLDERS: [&str; 4] = ["/var", ETCD_DATA, "/var/lib/containerd", "/var/lib/kubelet"];
+const DATA_FOLDERS: [&str; 4] = ["/var", ETCD_DATA, CONTAINERD_DATA, "/var/lib/kubelet"];
 
 pub fn start(supervisor: &Supervisor) {
     supervisor.repeat(Task::Disk, Duration::ZERO, |supervisor| {

@@ -1,24 +1,31 @@
 //! Keeps the routes and rules of the built-in pod network up to date with the cluster's nodes.
 
-use std::{collections::BTreeSet, path::Path, process::Command, sync::Arc, time::Duration};
-
-use anyhow::Result;
-use fs_err as fs;
-use ipnet::Ipv4Net;
-use kimg_model::{
-    decisions::plan::{Plan, PodRoute, VXLAN_DEVICE},
-    formats::image::PodNetwork,
+use std::{
+    collections::BTreeSet,
+    process::Command,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
+use anyhow::{Result, ensure};
+use ipnet::Ipv4Net;
+use kimg_model::{
+    decisions::{
+        join::{Encryption, NodeInventory},
+        plan::{Mesh, Plan, VXLAN_DEVICE},
+    },
+    formats::image::PodNetwork,
+    values::problem::{Code, Problem},
+};
+
+use super::{grace::GracePeriod, self_report};
 use crate::{
     containerd::Containerd,
-    kubernetes::{
-        leases,
-        nodes::{Nodes, View},
-    },
+    host::wireguard::{self, WireGuard},
+    kubernetes::{leases, nodes::Nodes},
     state::paths::{CNI_CONFIG, TUNNEL_COMMANDS},
     system::{
-        command, files,
+        command, files, network,
         supervisor::{Next, Supervisor},
         task::Task,
     },
@@ -27,74 +34,111 @@ use crate::{
 /// How often routes and rules are set again. A link that goes down loses its routes, and `nft flush` deletes rules.
 const REFRESH: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(2);
+/// How long after this node's switch to `pod-encryption` another may still send it plain traffic.
+const OTHERS_SWITCHING: Duration = Duration::from_secs(60);
+/// How long a Ready node may be out of reach, as while it reports its key and shakes hands.
+const UNREACHABLE_GRACE: Duration = Duration::from_secs(60);
+
+/// What keeps the pod network from being as the settings say.
+#[derive(Default)]
+struct Faults {
+    plain_traffic: Option<Problem>,
+    unreachable_nodes: Option<Problem>,
+}
+
+struct Network {
+    plan: Arc<Plan>,
+    wireguard: Option<WireGuard>,
+    /// When the node was last switching to `pod-encryption`.
+    last_switching: Option<Instant>,
+}
 
 pub fn start(plan: Arc<Plan>, nodes: Arc<Nodes>, supervisor: &Supervisor) {
-    let mut view = nodes.view();
+    let (mut view, mut network) = (nodes.view(), Network::new(plan));
+    let mut grace = GracePeriod::new(UNREACHABLE_GRACE, supervisor.machine.clock.now());
     supervisor.repeat(Task::PodNetwork, Duration::ZERO, move |supervisor| {
-        let outcome = apply(&plan, &view);
+        let own = view.census.admitted.get(network.plan.name.as_str()).and_then(|own| own.pod_subnet);
+        let outcome = network.configure(own, &view.census, supervisor);
         supervisor.progress.check(Task::PodNetwork, &outcome);
-        view = nodes.next_view(&view, if outcome.is_ok() { REFRESH } else { RETRY });
+        let is_steady = outcome.as_ref().is_ok_and(|it| it.plain_traffic.is_none() && it.unreachable_nodes.is_none());
+        if let Ok(Faults { plain_traffic, unreachable_nodes }) = outcome {
+            let lasting = grace.filter(unreachable_nodes, supervisor.machine.clock.now());
+            supervisor.progress.report_all(Task::PodEncryption, plain_traffic.into_iter().chain(lasting).collect());
+        }
+        view = nodes.next_view(&view, if is_steady { REFRESH } else { RETRY });
         Next::NOW
     });
 }
 
 /// Sets up the network for a cluster's only node, until [`start`] takes over.
-pub fn start_alone(plan: &Plan, own: Ipv4Net) -> Result<()> {
-    configure(plan, Some(own), Vec::new())
+pub fn start_alone(plan: &Arc<Plan>, own: Ipv4Net, supervisor: &Supervisor) -> Result<()> {
+    Network::new(plan.clone()).configure(Some(own), &NodeInventory::default(), supervisor).map(drop)
 }
 
-fn apply(plan: &Plan, view: &View) -> Result<()> {
-    let nodes = &view.census.admitted;
-    let routes = nodes.values().filter_map(|node| Some(PodRoute { subnet: node.pod_subnet?, node: node.address }));
-    configure(plan, nodes.get(plan.name.as_str()).and_then(|own| own.pod_subnet), routes.collect())
-}
-
-fn configure(plan: &Plan, own: Option<Ipv4Net>, mut routes: Vec<PodRoute>) -> Result<()> {
-    batch("ip", &plan.service_route_command())?;
-    let Some(own) = own.filter(|_| plan.image.kubernetes.network == PodNetwork::Builtin) else { return Ok(()) };
-    command::run_with_input(Command::new("nft").args(["--file", "-"]), plan.pod_network_rules(&routes))?;
-    make_tunnel(plan, own)?;
-
-    routes.retain(|route| route.subnet != own);
-    let wanted: BTreeSet<_> = routes.iter().map(|route| route.subnet).collect();
-    let present = command::run(Command::new("ip").args(["-4", "route", "show", "dev", VXLAN_DEVICE]))?;
-    let present: BTreeSet<Ipv4Net> = present.lines().filter_map(|line| line.split(' ').next()?.parse().ok()).collect();
-    let removals = present.difference(&wanted).map(|gone| format!("route delete {gone} dev {VXLAN_DEVICE}\n"));
-    batch("bridge", &routes.iter().map(PodRoute::forwarding_command).collect::<String>())?;
-    batch("ip", &removals.chain(routes.iter().map(PodRoute::route_commands)).collect::<String>())?;
-
-    // Write the CNI configuration last, because it makes the node Ready.
-    let mtu = fs::read_to_string(format!("/sys/class/net/{}/mtu", plan.interface.name))?.trim().parse()?;
-    let present = files::read_text(CNI_CONFIG)?.unwrap_or_default();
-    let wanted = plan.cni_config(own, mtu, &present);
-    if wanted != present {
-        files::write(CNI_CONFIG, wanted, files::PUBLIC)?;
+impl Network {
+    fn new(plan: Arc<Plan>) -> Self {
+        Self { plan, wireguard: None, last_switching: None }
     }
-    readdress_pods(own)
+
+    fn configure(&mut self, own: Option<Ipv4Net>, nodes: &NodeInventory, supervisor: &Supervisor) -> Result<Faults> {
+        let (plan, clock) = (&*self.plan, &supervisor.machine.clock);
+        let is_builtin = plan.image.kubernetes.network == PodNetwork::Builtin;
+        let blackhole = if is_builtin { plan.blackhole_command() } else { String::new() };
+        network::batch("ip", &(blackhole + &plan.service_route_command()))?;
+        ensure!(is_builtin || !plan.config.pod_encryption, needs_builtin_network());
+        let Some(own) = own.filter(|_| is_builtin) else { return Ok(Faults::default()) };
+
+        let (mut report, mut greeted) = (self_report::current(plan, supervisor)?, BTreeSet::new());
+        if plan.config.pod_encryption {
+            let wireguard = self.wireguard.take().map_or_else(WireGuard::open, Ok)?;
+            let wireguard = self.wireguard.insert(wireguard);
+            wireguard.make_device(own)?;
+            greeted = wireguard.greeted()?;
+            // Only a node that has had plain traffic in this boot has any to keep going.
+            let is_switching = report.encryption.map_or(network::has_device(VXLAN_DEVICE), |it| it.is_switching);
+            let mut state = Encryption { key: wireguard.public_key, is_switching };
+            report.encryption = Some(state);
+            let mesh = Mesh::of(&report, own, nodes, &greeted);
+            wireguard.set_peers(&mesh)?;
+            wireguard::save_state(state)?;
+            state.is_switching &= !mesh.can_end_switch();
+            report.encryption = Some(state);
+            self.last_switching = is_switching.then(|| clock.now()).or(self.last_switching);
+        } else {
+            report.encryption = None;
+            wireguard::remove()?;
+        }
+
+        let mesh = Mesh::of(&report, own, nodes, &greeted);
+        let has_just_switched = self.last_switching.is_some_and(|then| clock.since(then) < OTHERS_SWITCHING);
+        network::load_rules(&plan.pod_network_rules(&mesh, has_just_switched))?;
+        network::make_device(VXLAN_DEVICE, &plan.tunnel_commands(own), TUNNEL_COMMANDS)?;
+        network::batch("bridge", &mesh.forwarding_commands())?;
+        let present = command::run(Command::new("ip").args(["-4", "route", "show"]))?;
+        network::batch("ip", &plan.route_commands(&mesh, &present))?;
+        // Other nodes close VXLAN once they hear that the switch has ended, so the routes must have moved by then.
+        report.encryption.into_iter().try_for_each(wireguard::save_state)?;
+
+        // Write the CNI configuration last, because it makes the node Ready.
+        let present = files::read_text(CNI_CONFIG)?.unwrap_or_default();
+        let wanted = plan.cni_config(own, mesh.pod_mtu(), &present);
+        if wanted != present {
+            files::write(CNI_CONFIG, wanted, files::PUBLIC)?;
+        }
+        readdress_pods(own)?;
+        Ok(Faults { plain_traffic: mesh.plain_traffic(), unreachable_nodes: mesh.unreachable_nodes() })
+    }
+}
+
+fn needs_builtin_network() -> Problem {
+    let cause = "`pod-encryption` is for the built-in pod network, which this image lacks";
+    Problem::new(Code::SettingsRefused, cause, "Remove the setting, and use your own pod network's encryption")
 }
 
 /// Restarts the pods whose address is outside the node's subnet. A recreated or restored Node can get a new subnet.
 fn readdress_pods(own: Ipv4Net) -> Result<()> {
     for lease in leases::all()?.iter().filter(|lease| !own.contains(&lease.address)) {
         lease.sandbox_id()?.as_deref().map_or(Ok(()), Containerd::stop_sandbox)?;
-    }
-    Ok(())
-}
-
-fn make_tunnel(plan: &Plan, own: Ipv4Net) -> Result<()> {
-    let commands = plan.tunnel_commands(own);
-    let exists = Path::new("/sys/class/net").join(VXLAN_DEVICE).exists();
-    if exists && files::if_present(fs::read_to_string(TUNNEL_COMMANDS))?.as_ref() == Some(&commands) {
-        return Ok(());
-    }
-    let removal = if exists { format!("link delete {VXLAN_DEVICE}\n") } else { String::new() };
-    batch("ip", &(removal + &commands))?;
-    files::write(TUNNEL_COMMANDS, commands, files::PUBLIC).map(drop)
-}
-
-fn batch(program: &str, commands: &str) -> Result<()> {
-    if !commands.is_empty() {
-        command::run_with_input(Command::new(program).args(["-batch", "-"]), commands)?;
     }
     Ok(())
 }

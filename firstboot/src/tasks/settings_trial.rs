@@ -19,7 +19,7 @@ use kimg_model::{
 use time::OffsetDateTime;
 
 use crate::{
-    host::write_files,
+    host::{wireguard, write_files},
     kubernetes::kubelet,
     state::{
         admitted,
@@ -129,6 +129,9 @@ fn missing(machine: &Machine, plan: &Plan, is_etcd_full: bool) -> Option<String>
     }
     if !kubelet::runs_as_planned(machine, plan) {
         return Some("kubelet has not been started with the new settings".to_owned());
+    }
+    if !is_etcd_full && wireguard::state().is_some() != plan.config.pod_encryption {
+        return Some("the pod network does not follow `pod-encryption` yet".to_owned());
     }
     (!is_etcd_full && !admitted::as_planned(machine, plan))
         .then(|| "no control plane has given the node its labels and taints".to_owned())

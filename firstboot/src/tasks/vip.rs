@@ -1,6 +1,6 @@
 //! Checks that a control plane of this cluster answers at the VIP, and makes NodePorts answer there too.
 
-use std::{net::Ipv4Addr, process::Command, sync::Arc, time::Duration};
+use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use kimg_model::{
@@ -16,7 +16,7 @@ use reqwest::{Certificate, blocking::Client};
 
 use super::grace::GracePeriod;
 use crate::system::{
-    command, http,
+    http, network,
     progress::as_problem,
     supervisor::{Next, Supervisor},
     task::Task,
@@ -38,7 +38,7 @@ pub fn start(plan: &Arc<Plan>, supervisor: &Supervisor) {
         let (rules, mut loaded, mut load_failure) = (plan.vip_node_port_rules(vip), None, None);
         supervisor.run_rounds(INTERVAL, &mut || {
             if loaded.is_none_or(|at| machine.clock.since(at) >= REFRESH) {
-                let outcome = command::run_with_input(Command::new("nft").args(["--file", "-"]), &rules);
+                let outcome = network::load_rules(&rules);
                 loaded = outcome.is_ok().then(|| machine.clock.now());
                 load_failure = outcome.err().map(|error| as_problem(Task::Vip, &error));
             }

@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Result, bail};
 use fs_err as fs;
 use kimg_model::{
-    api::update::{Phase, TrialRequest, UpdateStatus},
+    api::update::{ImageNames, Phase, TrialRequest, UpdateStatus},
     decisions::update_trial::TrialConditions,
     formats::{
         image::Image,
@@ -24,12 +24,16 @@ use kimg_model::{
         pki::Grant,
         update::{BootChoice, Manifest, Release, SignedManifest},
     },
-    values::problem::{Code, Problem},
+    values::{
+        digest::Digest,
+        problem::{Code, Problem},
+    },
 };
 use time::OffsetDateTime;
 
 use self::{disk::Disk, record::Record};
 use crate::{
+    containerd::kept,
     etcd::LocalMember,
     host,
     state::{kept_seed, paths::IMAGE_STATES},
@@ -47,6 +51,8 @@ pub struct Updates {
     progress: Progress,
     disk: OnceLock<Disk>,
     changing: Mutex<()>,
+    /// Held while the folders of other images are filled or deleted.
+    other_images: Mutex<()>,
 }
 
 impl Updates {
@@ -59,7 +65,14 @@ impl Updates {
             progress.warn(&format!("the update to {} was rolled back: {reason}", image.short()));
         }
         let (image, operator_ca, progress) = (image.clone(), operator_ca.to_owned(), progress.clone());
-        Self { image, operator_ca, progress, disk: OnceLock::new(), changing: Mutex::new(()) }
+        Self {
+            image,
+            operator_ca,
+            progress,
+            disk: OnceLock::new(),
+            changing: Mutex::default(),
+            other_images: Mutex::default(),
+        }
     }
 
     pub fn status(&self, member: Option<&LocalMember>) -> Result<UpdateStatus> {
@@ -70,6 +83,7 @@ impl Updates {
             slot_size: disk.idle.size,
             staged: record.staged,
             phase: record.phase(self.image.id)?,
+            kept_images: kept::names(),
             etcd: member.filter(|member| member.is_serving()).and_then(|_| etcd::serving_member().ok()),
         })
     }
@@ -92,6 +106,9 @@ impl Updates {
         }
 
         self.progress.note(&format!("writing {label} to slot {}", disk.running.other()));
+        // An update that was staged and never booted may have container images waiting for it.
+        let superseded = Record::load()?.staged.into_iter().flat_map(host::containerd_folders);
+        files::delete_trees(&Vec::from_iter(superseded))?;
         Record::reset()?;
         let written = disk.with_slots(|slots| slots.fill_idle(&manifest, body)).and_then(|()| {
             disk.name_idle_partition(manifest.root_hash)?;
@@ -105,13 +122,39 @@ impl Updates {
         written
     }
 
+    /// Copies container images that the staged update lacks to where it will find them.
+    pub fn keep_images(&self, names: &ImageNames) -> Result<()> {
+        let (_lock, _folders) = (self.lock()?, self.other_images.lock());
+        let next = Record::load()?.staged.ok_or_else(|| not_staged("an update"))?;
+        let folders = host::containerd_folders(next);
+        files::delete_trees(&folders)?;
+        if names.is_empty() {
+            return Ok(());
+        }
+        self.progress.note(&format!("keeping {} container images that the update lacks", names.len()));
+        kept::copy(&self.image, names, &folders[0]).inspect_err(|_| drop(files::delete_trees(&folders)))
+    }
+
+    /// Deletes the containerd data of the image in the idle slot, so that pulled images are not on the disk twice.
+    /// Returns false during a trial, since a rollback needs that data.
+    pub fn drop_old_containers(&self) -> Result<bool> {
+        let (_folders, record) = (self.other_images.lock(), Record::load()?);
+        if record.phase(self.image.id)?.is_trial() {
+            return Ok(false);
+        }
+        let ids =
+            files::entries(IMAGE_STATES)?.into_iter().filter_map(|it| Digest::from_hex(it.file_name()?.to_str()?).ok());
+        let old =
+            ids.filter(|id| *id != self.image.id && Some(*id) != record.staged).flat_map(host::containerd_folders);
+        files::delete_trees(&Vec::from_iter(old)).map(|()| true)
+    }
+
     /// Schedules a reboot into the staged update, and returns just before it happens.
     pub fn begin_trial(&self, request: TrialRequest) -> Result<()> {
         let (disk, _lock) = (self.disk()?, self.lock()?);
         self.check_no_trial()?;
         if Record::load()?.staged != Some(request.image) {
-            let cause = format!("the idle slot does not contain {}", request.image.short());
-            Err(Problem::new(Code::UpdateNotStaged, cause, "Run `kimg cluster upgrade` again"))?;
+            Err(not_staged(&request.image.short()))?;
         }
         let idle = disk.running.other();
         etc::hand_over(self.image.id, request.image)?;
@@ -146,7 +189,7 @@ impl Updates {
 
     /// Fails during a trial, when the idle slot is needed for a rollback.
     fn check_no_trial(&self) -> Result<()> {
-        if matches!(Record::load()?.phase(self.image.id)?, Phase::Restarting { .. } | Phase::OnTrial) {
+        if Record::load()?.phase(self.image.id)?.is_trial() {
             Err(Problem::new(Code::UpdateOnTrial, "the node has an update on trial", "Wait for the trial to end"))?;
         }
         Ok(())
@@ -154,6 +197,7 @@ impl Updates {
 
     /// Deletes other images' `/etc` and containerd data, so that reinstalling one of them starts clean.
     fn remove_other_images(&self) -> Result<()> {
+        let _folders = self.other_images.lock();
         for entry in fs::read_dir(IMAGE_STATES)? {
             let entry = entry?;
             if entry.file_name() != *self.image.id.hex() {
@@ -164,8 +208,16 @@ impl Updates {
     }
 }
 
+fn not_staged(what: &str) -> Problem {
+    Problem::new(
+        Code::UpdateNotStaged,
+        format!("the idle slot does not contain {what}"),
+        "Run `kimg cluster upgrade` again",
+    )
+}
+
 fn check_data_stays_visible(update: &Release) -> Result<()> {
-    let seed = if update.kimg_version.is_none() { kept_seed::load(&Machine::this_one())? } else { None };
+    let seed = if update.is_of_first_release() { kept_seed::load(&Machine::this_one())? } else { None };
     let Some(mount) =
         seed.as_ref().map(|seed| host::hidden_by_first_release(&seed.config.disks.mounts)).transpose()?.flatten()
     else {
@@ -180,11 +232,11 @@ fn check_data_stays_visible(update: &Release) -> Result<()> {
 }
 
 fn check_seed_stays_readable(update: &Release) -> Result<()> {
-    let seed = if update.kimg_version.is_none() { kept_seed::load(&Machine::this_one())? } else { None };
+    let seed = if update.is_of_first_release() { kept_seed::load(&Machine::this_one())? } else { None };
     if seed.and_then(|seed| seed.kimg).is_some_and(|config| config.format > node::FIRST_FORMAT) {
         let cause = format!("{} was built by kimg 0.1, which cannot read this node's settings", update.label());
-        let remedy = "First apply a cluster file with no lists of flags, `timezone`, `dns` or `components.kube-proxy`, or \
-             rebuild that image with this kimg";
+        let remedy = "First apply a cluster file without the newer settings that docs/settings.md lists, or rebuild that \
+             image with this kimg";
         Err(Problem::new(Code::ImageTooOld, cause, remedy))?;
     }
     Ok(())

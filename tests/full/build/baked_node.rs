@@ -226,13 +226,10 @@ fn a_deleted_image_comes_back(lab: &Lab, host: &str) {
     assert_runs(lab, "cp1", &[(&app, "app")]);
 }
 
-/// Deleting the ConfigMap `kimg-manifests` makes the agent apply the manifests again, as after an upgrade.
 fn a_new_image_replaces_an_older_job(lab: &Lab) {
     lab.kubectl("delete job hook -n add-on").succeeds();
     lab.kubectl("create job hook -n add-on --image=kimg.local/busybox:1 -- true").succeeds();
-    lab.kubectl("delete configmap kimg-manifests -n kube-system").succeeds();
-    lab.sh("cp1", "systemctl restart kimg-firstboot").succeeds();
-    eventually(90, || lab.kubectl("get configmap kimg-manifests -n kube-system").attempt());
+    assert_contains(lab.kimg("cluster manifests apply").succeeds(), "replace the Job add-on/hook");
     let job = "get job hook -n add-on --output=jsonpath={.spec.template.spec.containers[*].name}";
     assert_eq!(lab.kubectl(job).succeeds(), "baked sidecar");
 }

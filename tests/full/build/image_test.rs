@@ -115,7 +115,7 @@ fn the_image_test_upgrades_and_downgrades() {
     let project = Project::warm();
     let layout = project.baked_images(default_image(), "", |name| name.replace("kimg.local/", ""));
     let archive = Layout::new(&project.path("archive"));
-    // The new image keeps the old one's application, which is in use while the nodes are upgraded.
+    // The new image bakes both versions of the application, so the way back must keep the newer one for a while.
     for (out, version) in [("old", 1), ("new", 2)] {
         let image = format!("shop.test/web:{version}");
         archive.name(

@@ -1,6 +1,6 @@
 //! Private files and baked Secrets, from a bundle to a running node.
 
-use kimg_tests::{Lab, Run, build::Project, eventually};
+use kimg_tests::{Lab, Run, build::Project};
 
 #[test]
 fn a_private_file_stays_private_and_a_baked_secret_does_not_overwrite_an_edit() {
@@ -25,16 +25,12 @@ fn a_private_file_stays_private_and_a_baked_secret_does_not_overwrite_an_edit() 
     let words = || {
         lab.kubectl("get secrets").arg("-o=go-template={{range .items}}{{.data.word|base64decode}} {{end}}").succeeds()
     };
-    let applied = || eventually(90, || lab.kubectl("get configmap kimg-manifests -n kube-system").attempt());
-    applied();
+    lab.assert_manifests_work(90);
     assert_eq!(words(), "baked baked ");
     lab.kubectl(r#"patch secret changed --patch={"stringData":{"word":"own"}}"#).succeeds();
     // Sets the Secret as an earlier image would have.
     lab.write("earlier.yaml", secret("untouched").replace("baked", "earlier"));
     lab.kubectl("apply --server-side --field-manager=kimg -f earlier.yaml").succeeds();
-    // Deleting this ConfigMap makes the agent apply the manifests again, as after an upgrade.
-    lab.kubectl("delete configmap kimg-manifests -n kube-system").succeeds();
-    lab.sh("cp1", "systemctl restart kimg-firstboot").succeeds();
-    applied();
+    assert_eq!(lab.kimg("cluster manifests apply").succeeds(), "change the Secret untouched\n  data.word\n");
     assert_eq!(words(), "own baked ");
 }

@@ -101,13 +101,7 @@ fn make_images(project: &Project) {
 
 fn run_pod(lab: &Lab, name: &str, mut spec: Value) {
     spec["terminationGracePeriodSeconds"] = 0.into();
-    lab.write(
-        "pod.json",
-        json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name }, "spec": spec }).to_string(),
-    );
-    eventually(60, || lab.kubectl("apply -f pod.json").attempt());
-    let waited = lab.kubectl(&format!("wait --for=condition=Ready pod/{name} --timeout=60s")).attempt();
-    assert!(waited.is_ok(), "{}", lab.kubectl(&format!("describe pod {name}")).succeeds());
+    lab.run_pod(name, &spec, 60);
 }
 
 fn assert_runs_in_user_namespace(lab: &Lab, pod: &str, images: [&str; 2]) {

@@ -50,14 +50,13 @@ fn a_workers_pods_are_confined_follow_policies_and_end_in_order() {
 }
 
 fn a_policy_shuts_out_a_pod_of_the_same_node(lab: &Lab) {
-    let address = lab.kubectl("get pod web --output=jsonpath={.status.podIP}").succeeds();
+    let address = lab.pod_address("web");
     let fetch = || lab.kubectl(&format!("exec mapped -- timeout 5 wget -qO- http://{address}")).attempt();
     assert_eq!(eventually(60, fetch), "web\n");
     let spec = json!({ "podSelector": {}, "ingress": [{ "from": [{ "podSelector": { "matchLabels": { "friend": "yes" } } }] }] });
-    apply(
-        lab,
-        &json!({ "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": { "name": "friends" }, "spec": spec }),
-    );
+    lab.apply(&[
+        json!({ "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": { "name": "friends" }, "spec": spec }),
+    ]);
     eventually(60, || fetch().map_or(Ok(()), |answer| Err(format!("it still answers {answer}"))));
     lab.kubectl("label pod mapped friend=yes").succeeds();
     assert_eq!(eventually(60, fetch), "web\n");
@@ -68,12 +67,5 @@ fn run_on_the_vm(lab: &Lab, name: &str, mut spec: Value, mut container: Value) {
     container["image"] = "kimg.local/busybox:1".into();
     container["command"] = json!(["sh", "-c", "trap exit TERM; sleep 3600 & wait"]);
     (spec["nodeName"], spec["containers"]) = ("w1".into(), json!([container]));
-    apply(lab, &json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name }, "spec": spec }));
-    let waited = lab.kubectl(&format!("wait --for=condition=Ready pod/{name} --timeout=180s")).attempt();
-    assert!(waited.is_ok(), "{}", lab.kubectl(&format!("describe pod {name}")).succeeds());
-}
-
-fn apply(lab: &Lab, object: &Value) {
-    lab.write("object.json", object.to_string());
-    lab.kubectl("apply -f object.json").succeeds();
+    lab.run_pod(name, &spec, 180);
 }

@@ -53,11 +53,6 @@ fn chain_a_plugin(lab: &Lab) -> String {
     config.to_string()
 }
 
-fn apply(lab: &Lab, objects: &[Value]) {
-    let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects });
-    lab.kubectl("apply --validate=false --filename").arg(lab.write("objects.json", list.to_string())).succeeds();
-}
-
 /// Returns a pod that serves `ok` on the port `http`. Its label `role` is the first word of its name.
 fn pod(name: &str, node: &str) -> Value {
     let script = "mkdir -p /tmp/www; echo ok >/tmp/www/index.html; exec httpd -f -h /tmp/www";
@@ -80,16 +75,12 @@ fn wait_for_pods(lab: &Lab) {
     lab.kubectl("wait --for=condition=Ready pods --all --timeout=120s").succeeds();
 }
 
-fn address(lab: &Lab, pod: &str) -> String {
-    lab.kubectl(&format!("get pod {pod} --output=jsonpath={{.status.podIP}}")).succeeds()
-}
-
 /// Waits until exactly these clients and nodes reach the server, both at its address and through its Service.
 #[track_caller]
 fn assert_reached_by(lab: &Lab, allowed: &str) {
     eventually(90, || {
         let service = lab.kubectl("get service server --output=jsonpath={.spec.clusterIP}").attempt()?;
-        let targets = format!("{} {service}", address(lab, "server"));
+        let targets = format!("{} {service}", lab.pod_address("server"));
         let script = |get| format!("for target in {targets}; do {get} http://$target/ || echo no & done; wait");
         let from_pods = CLIENTS.map(|client| {
             let mut command = lab.kubectl(&format!("exec {client} -- sh -c"));
@@ -113,7 +104,7 @@ fn assert_reached_by_all(lab: &Lab) {
 fn without_policies_nothing_is_filtered(lab: &Lab) {
     eventually(60, || lab.kubectl("get serviceaccount default").attempt());
     let names = CLIENTS.into_iter().chain(["server", "gone"]);
-    apply(lab, &Vec::from_iter(names.map(|name| pod(name, if name.ends_with("far") { "cp1" } else { "w1" }))));
+    lab.apply(&Vec::from_iter(names.map(|name| pod(name, if name.ends_with("far") { "cp1" } else { "w1" }))));
     lab.kubectl("expose pod server").succeeds();
     wait_for_pods(lab);
     assert_reached_by_all(lab);
@@ -156,16 +147,16 @@ fn a_new_pod_is_never_open(lab: &Lab) {
     // The cluster's first policy arrives together with its pod.
     let block = json!({ "cidr": "10.77.0.0/24", "except": ["10.77.0.21/32"] });
     let egress = json!([{ "to": [{ "ipBlock": block }], "ports": [{ "port": ALLOWED }] }]);
-    apply(
-        lab,
-        &[policy("jailed", json!({ "policyTypes": ["Ingress", "Egress"], "egress": egress })), jailed("jailed-first")],
-    );
+    lab.apply(&[
+        policy("jailed", json!({ "policyTypes": ["Ingress", "Egress"], "egress": egress })),
+        jailed("jailed-first"),
+    ]);
     assert_jailed_starts(lab, 1);
     assert_eq!(pod_watches(lab), watches + 1, "only the control plane watches pods, and only once there is a policy");
 
     // The next pod gets the address of an open pod that has just ended, and of whose connection the kernel still knows.
-    let reused = address(lab, "gone");
-    lab.kubectl(&format!("exec gone -- wget -qO- http://{}/", address(lab, "friend-far"))).succeeds();
+    let reused = lab.pod_address("gone");
+    lab.kubectl(&format!("exec gone -- wget -qO- http://{}/", lab.pod_address("friend-far"))).succeeds();
     let tracked = || {
         lab.sh("w1", "cat /proc/net/nf_conntrack")
             .succeeds()
@@ -178,15 +169,15 @@ fn a_new_pod_is_never_open(lab: &Lab) {
     let (subnet, host) = reused.rsplit_once('.').unwrap();
     let before = format!("{subnet}.{}", host.parse::<u8>().unwrap() - 1);
     lab.sh("w1", &format!("printf {before} >/run/cni/networks/kimg/last_reserved_ip.0")).succeeds();
-    apply(lab, &[jailed("jailed-heir")]);
+    lab.apply(&[jailed("jailed-heir")]);
     assert_jailed_starts(lab, 2);
     wait_for_pods(lab);
-    assert_eq!((address(lab, "jailed-heir"), tracked()), (reused.clone(), false));
+    assert_eq!((lab.pod_address("jailed-heir"), tracked()), (reused.clone(), false));
 }
 
 fn ingress_follows_policies_and_labels(lab: &Lab) {
     let allow = |from: Value| {
-        apply(lab, &[policy("server", json!({ "ingress": [{ "from": from, "ports": [{ "port": "http" }] }] }))])
+        lab.apply(&[policy("server", json!({ "ingress": [{ "from": from, "ports": [{ "port": "http" }] }] }))])
     };
     let friends = json!({ "matchExpressions": [{ "key": "role", "operator": "In", "values": ["friend"] }] });
     allow(json!([{ "ipBlock": { "cidr": format!("{CP1}/32") } }]));
@@ -232,7 +223,7 @@ fn failures_are_reported_and_open_nothing(lab: &Lab) {
     // Neither agent runs, and then only the worker's, which has nobody to ask and finds its rules deleted.
     lab.sh("cp1", "systemctl stop kimg-firstboot").succeeds();
     lab.sh("w1", "systemctl stop kimg-firstboot").succeeds();
-    apply(lab, &[jailed("jailed-late")]);
+    lab.apply(&[jailed("jailed-late")]);
     assert_reached_by(lab, "w1 friend-near stranger-far");
     lab.sh("w1", "nft delete table ip kimg-policy; systemctl start kimg-firstboot").succeeds();
     assert_reached_by(lab, "w1 friend-near stranger-far");
@@ -268,7 +259,7 @@ fn a_worker_of_older_control_planes_starts_pods(lab: &Lab) {
         "printf %s \"$0\" >/run/old.cfg; systemctl stop kimg-firstboot; systemd-run --unit=old haproxy -f /run/old.cfg";
     lab.sh("cp1", script).arg(config).succeeds();
     assert_eq!(lab.problem("w1", "policy-not-enforced", 20)["severity"], "warning");
-    apply(lab, &[pod("meanwhile", "w1")]);
+    lab.apply(&[pod("meanwhile", "w1")]);
     wait_for_pods(lab);
     assert_reached_by_all(lab);
 

@@ -4,6 +4,7 @@ mod drains;
 mod etc_changes;
 mod harness;
 pub mod images;
+mod manifests;
 mod mixed_recipes;
 mod raw_client;
 mod rolling;

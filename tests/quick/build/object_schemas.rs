@@ -73,7 +73,7 @@ fn a_wrong_field_value_or_kind_fails_the_build() {
 fn the_add_ons_fit_the_schemas_and_need_only_their_makers_images() {
     let project = Project::warm();
     for source in ["packages", "upstream"] {
-        let addons = "addons = ['local-storage', 'Metrics-Server', 'ingress', 'ingress']";
+        let addons = "addons = ['local-storage', 'Metrics-Server', 'ingress', 'load-balancer', 'ingress']";
         project.write(
             "recipe.toml",
             format!("name = 'a'\n{addons}\nkubernetes = {{ version = '1.34.3', source = '{source}' }}"),
@@ -87,6 +87,8 @@ fn the_add_ons_fit_the_schemas_and_need_only_their_makers_images() {
         let makers = [
             "docker.io/library/traefik",
             "docker.io/rancher/local-path-provisioner",
+            "quay.io/metallb/controller",
+            "quay.io/metallb/speaker",
             "registry.k8s.io/metrics-server/metrics-server",
         ];
         assert_eq!((Vec::from_iter(images.flatten()), &report["not-baked"]), (makers.to_vec(), &json!([])));

@@ -3,6 +3,7 @@
 mod five_nodes;
 mod import;
 mod init;
+mod manifests;
 mod one_node;
 mod rehearsal;
 mod user_files;

@@ -49,6 +49,19 @@ pub fn read_text(path: &Path, max_size: u64) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
+/// Returns the YAML and JSON files in a folder, sorted, and without hidden ones.
+pub fn manifests_in(folder: &Path) -> Result<Vec<std::path::PathBuf>> {
+    let mut files = fs_err::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    files.retain(|file| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        !name.starts_with('.')
+            && [".yaml", ".yml", ".json"].iter().any(|ending| name.ends_with(ending))
+            && file.is_file()
+    });
+    files.sort();
+    Ok(files)
+}
+
 /// Reads a TOML, YAML or INI file. It rejects a pasted Markdown code fence, which a parser would explain badly.
 pub fn read_document(path: &Path, max_size: u64) -> Result<String> {
     let text = read_text(path, max_size)?;

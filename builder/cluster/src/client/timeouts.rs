@@ -22,6 +22,9 @@ pub fn of<R: Endpoint>() -> Duration {
             // These read or move a whole database.
             Some(CompareEtcd | DefragmentEtcd | DisarmEtcd | RepairEtcd | TakeSnapshot | FetchSnapshot) => 3600,
             Some(PrepareSnapshot | PrepareOwnData | PrepareEmpty) => 3600,
+            // These read every object of the manifests, or delete images.
+            Some(GetManifestStatus | ApplyManifests | ListManifests | ReleaseImages) => 300,
+            Some(KeepImages) => 3600,
             // TCP notices a dead node long before this.
             Some(StageUpdate) => 12 * 3600,
             _ => 30,

@@ -114,6 +114,21 @@ impl Api {
         }
     }
 
+    /// Reads an object, or returns `None` if there is none.
+    pub fn get(&self, path: &str) -> Result<Option<Value>> {
+        match self.request(Method::GET, path).send()? {
+            response if response.status() == StatusCode::NOT_FOUND => Ok(None),
+            response => Ok(Some(accepted(response)?.json()?)),
+        }
+    }
+
+    /// Returns what a server-side apply would make of an object. The inner error is the server's `Status`.
+    pub fn try_apply(&self, path: &str, query: &str, object: &Value) -> Result<Result<Value, Value>> {
+        let request = self.request(Method::PATCH, &format!("{path}?{query}&dryRun=All"));
+        let response = request.header(CONTENT_TYPE, "application/apply-patch+yaml").json(object).send()?;
+        Ok(if response.status().is_success() { Ok(response.json()?) } else { Err(response.json()?) })
+    }
+
     pub fn post(&self, path: &str, object: &Value) -> Result<()> {
         write(self.request(Method::POST, path).json(object))
     }

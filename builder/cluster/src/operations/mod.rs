@@ -7,6 +7,7 @@ pub mod etcd;
 mod exclusions;
 pub mod export;
 pub mod init;
+pub mod manifests;
 pub mod remove;
 pub mod restore;
 pub mod revoke;

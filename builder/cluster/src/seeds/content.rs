@@ -21,7 +21,7 @@ use kimg_model::{
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::{Map, Value, json};
 
-use super::{iso, written};
+use super::{iso, manifests, written};
 use crate::folder::{Folder, state::State};
 
 const HEADER: &str = "#cloud-config";
@@ -41,6 +41,7 @@ pub struct Included {
     /// The digest of each distinct combination of a user-data file with other files or SSH keys.
     joined: BTreeSet<Digest>,
     control_plane: BTreeMap<FileName, Secret>,
+    manifests: Option<Secret>,
 }
 
 impl Included {
@@ -78,7 +79,8 @@ impl Included {
             Ok((FileName::of(path).map_err(anyhow::Error::msg)?, Secret::new(text.replace("\r\n", "\n"))))
         };
         let control_plane = cluster.control_plane_files.iter().map(for_control_plane).collect::<Result<_>>()?;
-        let mut included = Self { configs: files, joined: BTreeSet::new(), control_plane };
+        let mut included =
+            Self { configs: files, joined: BTreeSet::new(), control_plane, manifests: manifests::read(cluster)? };
         included.joined = included.check_joined(cluster, on_fault)?;
         Ok(included)
     }
@@ -103,11 +105,11 @@ impl Included {
     }
 
     pub fn digest(&self) -> Result<Digest> {
-        match (self.control_plane.is_empty(), self.joined.is_empty()) {
+        match (self.control_plane.is_empty(), self.joined.is_empty() && self.manifests.is_none()) {
             // Existing folders have stored a digest of one of these two forms, and another form would count as a change.
             (true, true) => kimg_base::hashing::key(&self.configs),
             (false, true) => kimg_base::hashing::key(&(&self.configs, &self.control_plane)),
-            (_, false) => kimg_base::hashing::key(&(&self.configs, &self.control_plane, &self.joined)),
+            (_, false) => kimg_base::hashing::key(&(&self.configs, &self.control_plane, &self.joined, &self.manifests)),
         }
     }
 }
@@ -190,7 +192,7 @@ fn seed_texts(owner: &NodeOrPool, state: &State, revision: &Revision) -> Result<
 fn unchecked_revision(owner: &NodeOrPool, state: &State, keys: &ClusterKeys, included: &Included) -> Result<Revision> {
     let mut kimg = state.issuance.node_config(&state.cluster, owner, keys).context("no credential was issued")?;
     if owner.roles().has(Role::ControlPlane) {
-        kimg.files = included.control_plane.clone();
+        (kimg.files, kimg.manifests) = (included.control_plane.clone(), included.manifests.clone());
     }
     let changed_entries = state.issuance.changed_entries.get(owner.name).cloned().unwrap_or_default();
     Ok(Revision { changed_entries, ..Revision::new(cloud_config(owner, included), kimg) })

@@ -3,6 +3,7 @@
 mod content;
 pub mod guestinfo;
 pub mod iso;
+mod manifests;
 pub mod netboot;
 pub mod platforms;
 pub mod vagrant;

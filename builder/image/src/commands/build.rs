@@ -119,6 +119,7 @@ fn write_outputs(
         slot_size: recipe.slot_size().map(|size| size.0),
         kernel_args: &kernel_args,
         formats,
+        objects: &layers::lasting_objects(recipe),
         attachments: &attachments,
         store,
     };

@@ -24,6 +24,13 @@ pub fn add(layer: &mut Editor, recipe: &Recipe) -> Result<()> {
     Ok(())
 }
 
+/// Returns every object except the charts' hooks, which come and go.
+pub fn lasting_objects(recipe: &Recipe) -> Vec<&Value> {
+    let of_charts = recipe.manifests.charts.iter().flat_map(|chart| &chart.objects);
+    let lasting = of_charts.filter(|object| object.is_definition() || Hook::of(&object.json).is_none());
+    recipe.manifests.objects.iter().chain(lasting).map(|object| &object.json).collect()
+}
+
 fn release(chart: &RenderedChart) -> Result<Release> {
     let digest = hashing::key(&Vec::from_iter(chart.objects.iter().map(|object| &object.json)))?;
     let others = chart.objects.iter().filter(|object| !object.is_definition()).map(|object| object.json.clone());

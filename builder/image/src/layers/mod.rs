@@ -16,6 +16,7 @@ mod runtime_classes;
 mod settings;
 mod startable;
 
+pub use self::manifests::lasting_objects;
 pub use self::{
     bake::{Baked, bake},
     layer::Layer,

@@ -14,7 +14,7 @@ use kimg_model::{
     values::digest::Digest,
 };
 
-use super::edit::Editor;
+use super::{edit::Editor, runtime::LINKED_PLUGINS};
 use crate::rootfs::{Entry, Kind, Tree};
 
 static NODE: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../images/node");
@@ -56,6 +56,9 @@ pub fn tree(image: &Image, firstboot: &Firstboot, below: &Tree, store: &Store) -
     for file in embedded(&NODE) {
         let mode = if file.contents().starts_with(b"#!") { 0o755 } else { 0o644 };
         layer.write(Path::new("/").join(file.path()), file.contents(), mode)?;
+        if let Ok(plugin) = file.path().strip_prefix("usr/lib/cni") {
+            layer.write(Path::new(LINKED_PLUGINS).join(plugin), file.contents(), mode)?;
+        }
     }
     let Editor { mut tree, mut spool, .. } = layer;
     // The OS layer omits /dev, because of the device nodes in it.

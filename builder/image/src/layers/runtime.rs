@@ -19,7 +19,7 @@ const FILES: [(&str, &str); 2] = [
 ];
 
 /// The folder with hard links to the CNI plugins, which `images/os/finish` makes for Debian's.
-const LINKED_PLUGINS: &str = "/opt/cni/bin";
+pub(super) const LINKED_PLUGINS: &str = "/opt/cni/bin";
 
 /// Returns the folder in which Debian installs the program, or `None` if nodes do not need it.
 fn folder_for(program: &str, repository: &Repository) -> Option<&'static str> {

@@ -18,6 +18,8 @@ pub struct Job<'a> {
     pub slot_size: Option<u64>,
     pub kernel_args: &'a [String],
     pub formats: &'a [Format],
+    /// The Kubernetes objects that a control plane applies, without hooks.
+    pub objects: &'a [&'a serde_json::Value],
     /// The name and text of each further file for the output folder.
     pub attachments: &'a [(&'static str, String)],
     pub store: &'a Store,

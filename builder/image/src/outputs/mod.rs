@@ -99,7 +99,7 @@ fn stage(job: &Job, out_dir: &Path) -> Result<Staging> {
     }
     if wants(Format::Update) {
         let boot_files = boot.slot_files(&root, &kernel_args, &tools)?;
-        step("writing the update", || update::write(job.image, &root, &boot_files, &path_of(Format::Update)))?;
+        step("writing the update", || update::write(job, &root, boot_files.into(), &path_of(Format::Update)))?;
     }
     let input = appliances::RawDisk { name: &job.image.name, raw: &raw, layout };
     appliances::write(job.formats, input, &tools, &scratch, &staged)?;

@@ -2,25 +2,29 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, BufWriter, Read},
+    io::{BufWriter, Read, Write},
     path::Path,
 };
 
 use anyhow::{Context, Result};
+use flate2::{Compression, write::GzEncoder};
 use fs_err::File;
 use kimg_base::{hashing::Pin, output::update::UpdateFile};
 use kimg_model::{
-    formats::{
-        image::Image,
-        update::{FORMAT, Manifest, Part, Release},
-    },
+    formats::update::{FORMAT, Manifest, Part, Release},
     values::digest::Digest,
 };
 
+use super::job::Job;
 use crate::disk::{Root, secure_boot::Signer};
 
-pub fn write(image: &Image, root: &Root, boot_files: &[(&str, Vec<u8>)], path: &Path) -> Result<()> {
-    pack(Release::of(image).map_err(anyhow::Error::msg)?, root.hash, &root.path, boot_files, path)
+pub fn write(job: &Job, root: &Root, mut boot_files: Vec<(&str, Vec<u8>)>, path: &Path) -> Result<()> {
+    if !job.objects.is_empty() {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+        encoder.write_all(&serde_json::to_vec(job.objects)?)?;
+        boot_files.push((Part::OBJECTS, encoder.finish()?));
+    }
+    pack(Release::of(job.image).map_err(anyhow::Error::msg)?, root.hash, &root.path, &boot_files, path)
 }
 
 fn pack(release: Release, root_hash: Digest, root: &Path, boot_files: &[(&str, Vec<u8>)], path: &Path) -> Result<()> {
@@ -42,7 +46,7 @@ fn pack(release: Release, root_hash: Digest, root: &Path, boot_files: &[(&str, V
         append(name, bytes.len() as u64, &mut &bytes[..])?;
     }
     append(Part::ROOT, root_size, &mut File::open(root)?)?;
-    Ok(io::Write::flush(&mut tar.into_inner()?)?)
+    Ok(tar.into_inner()?.flush()?)
 }
 
 /// Writes a copy whose kernel image boots under Secure Boot.

@@ -7,16 +7,17 @@ use std::{
 
 use anyhow::{Result, anyhow, bail, ensure};
 use kimg_base::{
-    documents::{Invisible, read_document},
+    documents::{Invisible, manifests_in, read_document},
     hint::Hinted,
     oci::Reference,
     size::Size,
 };
-use kimg_model::formats::manifest::{Documents, MAX_DATA_SIZE, Object, Secret};
+use kimg_model::formats::manifest::{Documents, Inventory, MAX_DATA_SIZE, Object, Secret};
 use serde_json::json;
 use toml::Spanned;
 
 use super::{
+    addons,
     inputs::{Manifests, Mentioned, RenderedChart, WantedImage},
     patterns,
     schema::{RELATIVE, Recipe},
@@ -71,6 +72,7 @@ impl Recipe {
             }
         }
         manifests.check_secrets(self)?;
+        manifests.check_count()?;
         self.manifests = manifests;
         Ok(())
     }
@@ -79,10 +81,8 @@ impl Recipe {
 impl Manifests {
     pub(super) fn load(recipe: &Recipe) -> Result<Self> {
         let (mut manifests, skipped) = (Self::default(), recipe.containers.skip.iter().collect());
-        for addon in BTreeSet::from_iter(recipe.addons.iter().map(|name| name.0)) {
-            let (file, text) = addon.manifest();
-            let objects = Documents::read(file, text).and_then(|it| it.objects()).map_err(anyhow::Error::msg)?;
-            objects.into_iter().try_for_each(|object| manifests.add(object, &skipped))?;
+        for object in addons::objects(&recipe.addons.iter().map(|name| name.0).collect())? {
+            manifests.add(object, &skipped)?;
         }
         for (file, documents) in read(recipe, &mut manifests.warnings)? {
             let objects = documents.objects().map_err(|error| explained(error, &file))?;
@@ -93,6 +93,7 @@ impl Manifests {
             manifests.files.push(file);
         }
         manifests.check_secrets(recipe)?;
+        manifests.check_count()?;
         Ok(manifests)
     }
 
@@ -111,8 +112,19 @@ impl Manifests {
         let exposed: String = exposed.map(|(secret, place)| format!("\n  {place}: \"{secret}\"")).collect();
         ensure!(
             exposed.is_empty(),
-            "anyone who has the image could read these Secrets:{exposed}\nhint: take them out of the manifests, and \
-             apply them with kubectl; list one that contains nothing secret under [kubernetes] public-secrets"
+            "anyone who has the image could read these Secrets:{exposed}\nhint: move them to the cluster file's \
+             `manifests`; list one that contains nothing secret under [kubernetes] public-secrets"
+        );
+        Ok(())
+    }
+
+    /// The cluster stores the objects' names, so that a later image can prune them.
+    fn check_count(&self) -> Result<()> {
+        let size = json!(Inventory::of(self.all_objects().map(|object| &object.json))).to_string().len();
+        let (count, limit) = (self.all_objects().count(), Size(Inventory::LARGEST as u64));
+        ensure!(
+            size <= Inventory::LARGEST,
+            "the names of the {count} objects take more than {limit}; apply some of them with kubectl"
         );
         Ok(())
     }
@@ -208,16 +220,7 @@ fn explained(error: String, file: &Path) -> anyhow::Error {
 /// Returns the files that an entry names, sorted: one file, the manifests in a folder, or the matches of a pattern.
 fn matches(recipe: &Recipe, pattern: &Spanned<PathBuf>) -> Result<Vec<PathBuf>> {
     let whole = recipe.locate(pattern);
-    let mut files = if whole.is_dir() {
-        let files = fs_err::read_dir(whole)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-        let is_manifest = |file: &PathBuf| {
-            file.extension()
-                .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|it| ending.eq_ignore_ascii_case(it)))
-        };
-        files.into_iter().filter(|file| is_manifest(file) && !patterns::is_hidden(file)).collect()
-    } else {
-        patterns::expand(recipe, pattern)?
-    };
+    let mut files = if whole.is_dir() { manifests_in(&whole)? } else { patterns::expand(recipe, pattern)? };
     files.retain(|file| file.is_file());
     files.sort();
     if files.is_empty() {

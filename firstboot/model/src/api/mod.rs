@@ -5,6 +5,7 @@ pub mod etcd;
 pub mod exclusions;
 pub mod founding;
 pub mod join;
+pub mod manifests;
 pub mod network_policy;
 pub mod newer_settings;
 pub mod nodes;

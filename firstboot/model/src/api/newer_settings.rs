@@ -43,6 +43,18 @@ const NEWER_SETTINGS: &[NewerSetting] = &[
         format: 2,
         is_used: |revision| !revision.config.addons.dns.is_default(),
     },
+    NewerSetting {
+        name: "manifests",
+        description: "`manifests` or `load-balancer-addresses`",
+        format: 2,
+        is_used: |revision| revision.config.manifests.is_some(),
+    },
+    NewerSetting {
+        name: "pod-encryption",
+        description: "`pod-encryption`",
+        format: 2,
+        is_used: |revision| revision.config.pod_encryption,
+    },
 ];
 
 /// Returns the names of the newer settings that this release supports.
@@ -96,7 +108,8 @@ mod tests {
         const FIRST_RELEASE: &str = "api-names ca-certs certificate-lifetime components control-plane-files dns-domain \
             endpoint found install-disk join-lifetime labels name node pod-subnet pool proxy service-subnet snapshots \
             ssh-keys taints user-data vip";
-        const NEVER_ON_A_NODE: &str = "netboot-ca-keys";
+        // The addresses reach a node as `manifests`.
+        const NEVER_ON_A_NODE: &str = "netboot-ca-keys load-balancer-addresses";
         let schema = json!(schemars::schema_for!(crate::formats::cluster_file::ClusterFile));
         for key in schema["properties"].as_object().unwrap().keys() {
             let mut known = FIRST_RELEASE.split(' ').chain(NEVER_ON_A_NODE.split(' '));

@@ -10,7 +10,10 @@ use serde_json::{Value, json};
 
 use crate::{
     cloud_init::seed::{Seed, SeedFiles},
-    formats::node::{NodeConfig, components::runs},
+    formats::{
+        manifest::ObjectName,
+        node::{NodeConfig, components::runs},
+    },
     values::{digest::Digest, problem::Problem, yaml},
 };
 
@@ -37,6 +40,7 @@ const FILE: &str = "write_files ";
 const USER_DATA: &str = "user-data ";
 const KUBE_PROXY: &str = "components.kube-proxy";
 const DNS: &str = "dns.";
+const MANIFEST: &str = "manifest ";
 
 impl SettingsOutline {
     pub fn of(files: &SeedFiles) -> Result<Self, Problem> {
@@ -80,7 +84,11 @@ impl SettingsOutline {
         for (name, text) in &config.files {
             self.add(format!("control-plane-files {name}"), json!(text));
         }
+        for object in config.objects()? {
+            self.add(ObjectName::of(&object).to_string().replacen("the ", MANIFEST, 1), object);
+        }
         let others = json!({
+            "pod-encryption": config.pod_encryption.then_some(true),
             "roles": grant.roles, "vip": cluster.vip, "snapshots": cluster.snapshots, "proxy": config.proxy,
             "certificate-lifetime": cluster.certificate_lifetime, "the operator CA": config.operator_ca,
         });
@@ -124,6 +132,10 @@ impl SettingChange {
     /// Whether the change is to kube-proxy or DNS, and so to the cluster's objects rather than to the node.
     pub fn is_to_an_addon(&self) -> bool {
         [KUBE_PROXY, DNS].iter().any(|start| self.setting.starts_with(start))
+    }
+
+    pub fn is_to_a_manifest(&self) -> bool {
+        self.setting.starts_with(MANIFEST)
     }
 
     /// Says when the change takes effect, if a running node cannot apply it.

@@ -8,13 +8,14 @@ use super::{
     exclusions::Exclusions,
     founding::FoundingRecord,
     join::{self, Certificates, Revocations},
+    manifests::{ApplyNow, ManifestObjects, ManifestStatus},
     network_policy::{PolicyRequest, PolicyUpdate},
     nodes::{Baked, KnownNode},
     outline::SettingsOutline,
     recovery::{EtcdInventory, Removal, Tombstones},
     settings::Offer,
     status::NodeStatus,
-    update::{TrialRequest, UpdateStatus},
+    update::{ImageNames, TrialRequest, UpdateStatus},
 };
 use crate::{
     formats::{
@@ -71,6 +72,15 @@ routes! {
     /// The request is the signed manifest on one line, followed by the update file.
     StageUpdate: Put "/v1/update" by Operator, Stream => ();
     BeginTrial: Post "/v1/update/trial" by Operator, TrialRequest => ();
+    /// Copies these container images for the staged update, which does not bake them.
+    KeepImages: Post "/v1/update/kept-images" by Operator, ImageNames => ();
+    /// Deletes the container images that were kept from earlier images, except these.
+    ReleaseImages: Post "/v1/update/released-images" by Operator, ImageNames => ();
+
+    ListManifests: Get "/v1/manifests" by Operator, () => ManifestObjects;
+    GetManifestStatus: Get "/v1/manifests/status" by Operator, () => ManifestStatus;
+    /// Returns once the pass has begun.
+    ApplyManifests: Post "/v1/manifests/apply" by Operator, ApplyNow => ();
 
     GetSettings: Get "/v1/settings" by Operator, () => SettingsOutline;
     OfferSettings: Post "/v1/settings" by Operator, Offer => ();

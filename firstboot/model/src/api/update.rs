@@ -1,11 +1,16 @@
 //! The requests and responses for updating a node's image.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
     formats::update::{Release, Slot},
     values::digest::Digest,
 };
+
+/// The full names of container images.
+pub type ImageNames = BTreeSet<String>;
 
 /// The state of a node's slots and of any update.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +22,9 @@ pub struct UpdateStatus {
     /// The image in the idle slot, if it has been verified and not yet booted.
     pub staged: Option<Digest>,
     pub phase: Phase,
+    /// The container images that the node has kept from earlier images.
+    #[serde(default)]
+    pub kept_images: ImageNames,
     /// Present only if the node is an etcd voter and etcd has quorum.
     pub etcd: Option<ServingMember>,
 }
@@ -43,6 +51,13 @@ pub enum Phase {
         image: Digest,
         reason: String,
     },
+}
+
+impl Phase {
+    /// Whether a trial is under way, or about to begin.
+    pub fn is_trial(&self) -> bool {
+        matches!(self, Self::Restarting { .. } | Self::OnTrial)
+    }
 }
 
 impl UpdateStatus {

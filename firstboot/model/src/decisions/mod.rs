@@ -4,6 +4,7 @@ pub mod cluster;
 pub mod founding;
 pub mod install;
 pub mod join;
+pub mod manifests;
 pub mod network_policy;
 pub mod plan;
 pub mod preflight;

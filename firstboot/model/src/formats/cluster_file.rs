@@ -15,6 +15,7 @@ use super::{
     snapshot::Schedule,
 };
 use crate::values::{
+    address_range::AddressRange,
     endpoint::Endpoint,
     founding_policy::FoundingPolicy,
     labels::{Labels, Taint},
@@ -99,6 +100,15 @@ with_settings! {
         pub dns_domain: Name,
         #[serde(default, skip_serializing_if = "DnsSettings::is_default")]
         pub dns: DnsSettings,
+        /// Whether pod traffic between nodes goes through WireGuard.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub pod_encryption: bool,
+        /// Free addresses in the nodes' subnet, which the add-on `load-balancer` gives to Services.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub load_balancer_addresses: Vec<AddressRange>,
+        /// Files or folders with Kubernetes objects for this cluster alone, such as its Secrets.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub manifests: Vec<PathBuf>,
         #[serde(default)]
         pub found: FoundingPolicy,
         /// How long a worker's seed can be used to join the cluster, such as `90d`.
@@ -201,7 +211,7 @@ impl ClusterFile {
     pub fn anchor_paths(&mut self, folder: &Path) {
         let anchor = |path: &mut PathBuf| *path = folder.join(&*path);
         self.paths().for_each(anchor);
-        self.control_plane_files.iter_mut().for_each(anchor);
+        self.control_plane_files.iter_mut().chain(&mut self.manifests).for_each(anchor);
         self.nodes.iter_mut().flat_map(Node::paths).for_each(anchor);
         self.pools.iter_mut().flat_map(Pool::paths).for_each(anchor);
     }

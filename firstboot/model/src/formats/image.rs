@@ -91,6 +91,10 @@ pub struct Blob {
 }
 
 impl Image {
+    pub fn is_of_first_release(&self) -> bool {
+        self.kimg_version.starts_with("0.1.")
+    }
+
     /// Returns `NAME@SHORT_ID`, as status reports show it.
     pub fn label(&self) -> String {
         format!("{}@{}", self.name, self.id.short())
@@ -98,6 +102,11 @@ impl Image {
 }
 
 impl BakedImage {
+    /// Returns the config, the manifest and the indexes.
+    pub fn blobs(&self) -> impl Iterator<Item = &Blob> {
+        [&self.config, &self.manifest, &self.target].into_iter().chain(&self.inner_indexes)
+    }
+
     /// Returns each layer's folder name, which is the start of its diff id. A repeated layer gets its own folder with a
     /// numeric suffix, because overlayfs refuses to stack a folder twice. Many images repeat the empty layer.
     pub fn layer_folders(&self) -> Vec<String> {

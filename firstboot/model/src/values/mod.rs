@@ -1,5 +1,6 @@
 //! Small validated types that the other modules are built from.
 
+pub mod address_range;
 pub mod digest;
 pub mod dns;
 pub mod endpoint;

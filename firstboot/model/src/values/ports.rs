@@ -17,5 +17,7 @@ pub const ETCD_BALANCER: u16 = 7446;
 pub const PROXY_RELAYS: [u16; 2] = [7447, 7448];
 /// UDP, for the built-in pod network.
 pub const VXLAN: u16 = 4789;
+/// UDP, for the built-in pod network with `pod-encryption`. It is not the usual 51820, which a user's own VPN may have.
+pub const WIREGUARD: u16 = 7441;
 /// The first and the last port that Kubernetes gives to NodePort Services by default.
 pub const NODE_PORTS: (u16, u16) = (30000, 32767);

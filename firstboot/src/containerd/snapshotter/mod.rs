@@ -3,12 +3,17 @@
 //! It runs as a service of its own, so that containers restart while the agent is down. `docs/architecture.md` says why
 //! containerd's own snapshotters would not do.
 
+pub mod kept;
+mod layer;
 mod snapshot;
 mod store;
 #[cfg(test)]
 mod tests;
 
-use std::{os::unix::net::UnixListener, path::Path};
+use std::{
+    os::unix::net::UnixListener,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use kimg_model::formats::image::{Image, LAYERS_DIR};
@@ -16,17 +21,28 @@ use prost::Message;
 
 use self::{snapshot::Kind, store::Store};
 use super::{
-    grpc::Status,
+    grpc::{Containerd, Status},
     grpc_server,
     snapshot_api::{Info, Infos, Mounts, Request, SERVICE, UpdateRequest},
 };
+use crate::state::paths::CONTAINERD_DATA;
 
-/// The folder for pulled layers and for what containers write. It moves with containerd's own data.
-const STORE: &str = "/var/lib/containerd/io.containerd.snapshotter.v1.kimg";
+/// Where `kimg-snapshotter.socket` listens.
+const SOCKET: &str = "/run/kimg-snapshotter.sock";
+
+/// Returns the folder for pulled layers and for what containers write, which is among containerd's own data.
+pub fn store_in(containerd_folder: impl AsRef<Path>) -> PathBuf {
+    containerd_folder.as_ref().join("io.containerd.snapshotter.v1.kimg")
+}
 
 /// Answers containerd's calls for ever.
 pub fn serve(listener: UnixListener, image: &Image) -> Result<()> {
-    serve_store(listener, Store::new(Path::new(STORE), Path::new(LAYERS_DIR), &image.containers))
+    serve_store(listener, Store::new(&store_in(CONTAINERD_DATA), Path::new(LAYERS_DIR), &image.containers))
+}
+
+/// Has the running snapshotter delete the layers that nothing needs. containerd asks only after it has removed a snapshot.
+pub fn ask_to_clean_up() -> Result<()> {
+    Containerd::connect_to(Path::new(SOCKET))?.call(&format!("{SERVICE}/Cleanup"), &Request::default())
 }
 
 fn serve_store(listener: UnixListener, store: Store) -> Result<()> {

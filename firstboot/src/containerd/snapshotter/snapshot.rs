@@ -54,6 +54,10 @@ pub struct Places {
 }
 
 impl Places {
+    pub fn of(store: &Path) -> Self {
+        Self { stored: store.join("layers"), baked: store.join("baked") }
+    }
+
     pub fn files(&self, folder: &str) -> PathBuf {
         self.stored.join(folder).join("fs")
     }

@@ -7,7 +7,6 @@ use std::{
     fs::Permissions,
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
-    process::Command,
     sync::{Mutex, PoisonError},
 };
 
@@ -15,13 +14,17 @@ use anyhow::{Context, Result, ensure};
 use fs_err as fs;
 use kimg_model::{formats::image::BakedImage, values::digest::Digest};
 
-use super::snapshot::{IdMapping, Kind, Places, Snapshot, Stack};
+use super::{
+    kept::Kept,
+    layer::{copy_layer, disk_usage},
+    snapshot::{IdMapping, Kind, Places, Snapshot, Stack},
+};
 use crate::{
     containerd::{
         grpc::Status,
         snapshot_api::{BAKED_KEY_PREFIX, Labels, Mount, Usage},
     },
-    system::{command, files},
+    system::files::{self, delete_trees, entries},
 };
 
 /// The start of the key of a snapshot into which containerd unpacks a pulled layer.
@@ -31,6 +34,7 @@ pub struct Store {
     records: PathBuf,
     trash: PathBuf,
     places: Places,
+    kept: Kept,
     baked_layers: PathBuf,
     /// The folders of each baked layer and those below it, by chain id.
     baked: BTreeMap<String, Vec<String>>,
@@ -41,14 +45,11 @@ pub struct Store {
 
 impl Store {
     pub fn new(folder: &Path, baked_layers: &Path, images: &[BakedImage]) -> Self {
-        let stacks = |image: &BakedImage| {
-            let (chain_ids, folders) = (image.chain_ids().into_iter().enumerate(), image.layer_folders());
-            chain_ids.map(move |(height, chain_id)| (chain_id.to_string(), folders[..=height].to_vec()))
-        };
         Self {
             records: folder.join("records"),
             trash: folder.join("trash"),
-            places: Places { stored: folder.join("layers"), baked: folder.join("baked") },
+            places: Places::of(folder),
+            kept: Kept::of(folder),
             baked_layers: baked_layers.to_owned(),
             baked: images.iter().flat_map(stacks).collect(),
             changing: Mutex::default(),
@@ -67,12 +68,11 @@ impl Store {
         Ok(self.get(name)?.mount(&self.places))
     }
 
-    /// Returns the snapshots that have a record. A damaged record counts as none.
+    /// Returns the snapshots that have a record.
     pub fn list(&self) -> Result<Vec<Snapshot>> {
         let mut snapshots = Vec::new();
         for record in entries(&self.records)?.iter().filter(|path| path.extension().is_some()) {
-            let bytes = files::if_present(fs::read(record))?.unwrap_or_default();
-            snapshots.extend(serde_json::from_slice(&bytes));
+            snapshots.extend(read_record(record)?);
         }
         Ok(snapshots)
     }
@@ -100,7 +100,7 @@ impl Store {
 
     pub fn commit(&self, name: &str, active: &str) -> Result<()> {
         if client_key(active).starts_with(BAKED_KEY_PREFIX) {
-            return self.baked_folders(name).map(drop);
+            return self.baked_folders(name).map(drop).or_else(|_| self.record_kept(name));
         }
         let changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
         let mut snapshot = self.get(active)?;
@@ -115,6 +115,23 @@ impl Store {
         self.remove(active)
     }
 
+    /// Records the snapshot of a kept layer. From then on it is like a pulled one, and stays while anything needs it.
+    fn record_kept(&self, name: &str) -> Result<()> {
+        let _changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut folders = self
+            .kept
+            .images()
+            .iter()
+            .flat_map(stacks)
+            .find(|(id, _)| id == client_key(name))
+            .unzip()
+            .1
+            .unwrap_or_default();
+        let folder = folders.pop().ok_or(Status::NotFound).with_context(|| format!("snapshot {name}"))?;
+        let below = Stack { is_baked: false, folders };
+        self.write(&Snapshot { name: name.to_owned(), kind: Kind::Committed, folder, below, id_mapping: None })
+    }
+
     /// Removes a snapshot's record. [`Self::clean_up`] removes its files.
     pub fn remove(&self, name: &str) -> Result<()> {
         let _changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
@@ -125,18 +142,18 @@ impl Store {
         Ok(())
     }
 
-    /// Deletes the folders that no record names.
+    /// Deletes the folders that no record and no kept image names.
     pub fn clean_up(&self) -> Result<()> {
         let changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
-        let snapshots = self.list()?;
-        let used = BTreeSet::from_iter(snapshots.iter().flat_map(Snapshot::stored_folders).map(String::as_str));
+        let mut used = BTreeSet::from_iter(self.list()?.iter().flat_map(Snapshot::stored_folders).cloned());
+        used.extend(self.kept.images().iter().flat_map(BakedImage::layer_folders));
         let is_used = |path: &PathBuf| path.file_stem().and_then(|it| it.to_str()).is_some_and(|it| used.contains(it));
         let unused = Vec::from_iter(entries(&self.places.stored)?.into_iter().filter(|folder| !is_used(folder)));
         // A copy's name may be needed again at once, so folders are moved away first. On a full disk that can fail.
         let move_away = |folder: &PathBuf| fs::rename(folder, self.trash.join(fs::metadata(folder)?.ino().to_string()));
-        let in_place = delete(&Vec::from_iter(unused.into_iter().filter(|folder| move_away(folder).is_err())));
+        let in_place = delete_trees(&Vec::from_iter(unused.into_iter().filter(|folder| move_away(folder).is_err())));
         drop(changing);
-        delete(&entries(&self.trash)?).and(in_place)
+        delete_trees(&entries(&self.trash)?).and(in_place)
     }
 
     /// Measures a snapshot's own files. A baked layer takes no room on the state partition.
@@ -193,12 +210,10 @@ impl Store {
         }
         let draft = |folder: &String| self.places.stored.join(folder).with_extension("partial");
         let copy_all = || {
-            delete(&Vec::from_iter(missing.iter().copied().map(draft)))?;
+            delete_trees(&Vec::from_iter(missing.iter().copied().map(draft)))?;
             for folder in &missing {
                 fs::create_dir(draft(folder))?;
-                let paths = [self.places.baked.join(folder), draft(folder).join("fs")];
-                // With `--archive` alone, cp would go on if it could not copy an opaque folder's attribute.
-                command::run_long(Command::new("cp").args(["--archive", "--preserve=xattr"]).args(paths))?;
+                copy_layer(&self.places.baked.join(folder), &draft(folder).join("fs"))?;
             }
             let stored = std::fs::File::open(&self.places.stored)?;
             nix::unistd::syncfs(&stored)?;
@@ -219,7 +234,7 @@ impl Store {
     }
 
     fn read(&self, name: &str) -> Result<Option<Snapshot>> {
-        Ok(files::if_present(fs::read(self.record(name)))?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+        read_record(&self.record(name))
     }
 
     fn get(&self, name: &str) -> Result<Snapshot> {
@@ -231,35 +246,18 @@ impl Store {
     }
 }
 
+/// Returns the chain id of each of an image's layers, with the folders of that layer and those below it.
+fn stacks(image: &BakedImage) -> impl Iterator<Item = (String, Vec<String>)> + use<> {
+    let (chain_ids, folders) = (image.chain_ids().into_iter().enumerate(), image.layer_folders());
+    chain_ids.map(move |(height, chain_id)| (chain_id.to_string(), folders[..=height].to_vec()))
+}
+
 /// Returns the key that containerd's client chose. containerd puts `NAMESPACE/NUMBER/` before it.
 fn client_key(name: &str) -> &str {
     name.splitn(3, '/').last().unwrap_or(name)
 }
 
-fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    files::if_present(fs::read_dir(folder))?.into_iter().flatten().map(|entry| Ok(entry?.path())).collect()
-}
-
-/// Deletes folders with rm, which copes with any depth that a container has made, and goes on after a failure.
-fn delete(folders: &[PathBuf]) -> Result<()> {
-    if !folders.is_empty() {
-        command::run_long(Command::new("rm").args(["--recursive", "--force", "--one-file-system"]).args(folders))?;
-    }
-    Ok(())
-}
-
-/// Adds up a tree's blocks and inodes. A running container may delete files meanwhile, so errors are skipped.
-fn disk_usage(root: PathBuf) -> Usage {
-    let (mut usage, mut linked, mut pending) = (Usage::default(), BTreeSet::new(), vec![root]);
-    while let Some(path) = pending.pop() {
-        let Ok(file) = path.symlink_metadata() else { continue };
-        if file.is_dir() {
-            pending.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
-        } else if file.nlink() > 1 && !linked.insert(file.ino()) {
-            continue;
-        }
-        usage.bytes += file.blocks() * 512;
-        usage.inodes += 1;
-    }
-    usage
+/// A damaged record counts as none.
+fn read_record(path: &Path) -> Result<Option<Snapshot>> {
+    Ok(files::if_present(fs::read(path))?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
 }

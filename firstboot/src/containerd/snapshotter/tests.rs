@@ -8,7 +8,11 @@ use kimg_model::{
 use proptest::{prelude::*, test_runner::RngSeed};
 use tempfile::TempDir;
 
-use super::{snapshot::*, *};
+use super::{
+    kept::{Baked, Kept},
+    snapshot::*,
+    *,
+};
 use crate::{
     containerd::{
         Containerd,
@@ -101,6 +105,26 @@ fn an_image_that_is_built_on_a_baked_one_does_not_need_it_afterwards() {
         store.clean_up().unwrap();
         assert_eq!(lower_names(&prepare(&store, "k8s.io/5/container", Some("k8s.io/4/pulled"))), ["pulled", "1", "0"]);
     }
+}
+
+#[test]
+fn a_kept_image_passes_through_two_upgrades_and_its_layers_stay_while_a_container_needs_them() {
+    let (node, nowhere) = (Node::with_layers(2), Path::new("/nonexistent"));
+    let [first, second, third] = ["store", "second", "third"].map(|store| Kept::of(&node.path(store)));
+    fs::write(node.path("baked").join(node.image.config.digest.hex()), "").unwrap();
+    let (images, baked) = ([node.image.clone()], node.path("baked"));
+    first.copy_to(&second, &images, &Baked { layers: &baked, blobs: &baked }).unwrap();
+    second.copy_to(&third, &second.images(), &Baked { layers: nowhere, blobs: nowhere }).unwrap();
+
+    let store = Store::new(&node.path("third"), nowhere, &[]);
+    store.clean_up().unwrap();
+    store.commit(&node.baked(), "k8s.io/1/kimg-baked-draft").unwrap();
+    let mount = prepare(&store, "k8s.io/3/container", Some(&node.baked()));
+    third.set_images(&[]).unwrap();
+    store.remove(&node.baked()).and_then(|()| store.clean_up()).unwrap();
+    assert_eq!(lower_names(&mount), ["1", "0"]);
+    store.remove("k8s.io/3/container").and_then(|()| store.clean_up()).unwrap();
+    assert_eq!(fs::read_dir(node.path("third/layers")).unwrap().count(), 0);
 }
 
 #[test]

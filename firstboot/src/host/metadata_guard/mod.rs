@@ -7,7 +7,6 @@ use std::{
     collections::BTreeSet,
     net::SocketAddr,
     path::Path,
-    process::Command,
     sync::{Mutex, Once, PoisonError},
     time::Duration,
 };
@@ -24,8 +23,8 @@ use crate::{
     source,
     state::paths::{ALLOW_ALL_PODS, ALLOW_HOST_NETWORK},
     system::{
-        command::run_with_input,
         files,
+        network::load_rules,
         supervisor::{Next, Supervisor},
         task::Task,
     },
@@ -110,7 +109,7 @@ impl Guard {
         let rules = if allows_all { NO_RULES.to_owned() } else { rules(&self.servers, cgroup.as_ref()) };
         let now = Loaded { rules, cgroup, generation: generation::current()? };
         if self.loaded.as_ref() != Some(&now) {
-            run_with_input(Command::new("nft").args(["--file", "-"]), &now.rules)?;
+            load_rules(&now.rules)?;
             // Add one instead of reading the counter again, so that a flush right after the load is noticed.
             self.loaded = Some(Loaded { generation: now.generation.wrapping_add(1), ..now });
         }

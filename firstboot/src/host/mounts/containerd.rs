@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use fs_err as fs;
-use kimg_model::cloud_init::seed::cloud_config::Mount;
+use kimg_model::{cloud_init::seed::cloud_config::Mount, values::digest::Digest};
 
 use super::{
     choice::Side,
@@ -19,7 +19,7 @@ use super::{
 use crate::{
     state::{
         images,
-        paths::{CONTAINERD_DISK, IMAGE_STATES},
+        paths::{CONTAINERD_DATA, CONTAINERD_DISK, IMAGE_STATES},
     },
     system::{
         command::run,
@@ -28,9 +28,11 @@ use crate::{
     },
 };
 
-pub const FOLDER: &str = "/var/lib/containerd";
+pub const FOLDER: &str = CONTAINERD_DATA;
 /// A file in an image's state folder, which marks the image's folder on the disk as in use.
 const IN_USE: &str = "containerd-on-disk";
+/// The folder in an image's state folder that `early-boot` mounts for containerd.
+const ON_SYSTEM_DISK: &str = "containerd";
 const TASKS: &str = "/run/containerd/io.containerd.runtime.v2.task";
 
 /// Moves containerd to the disk. As in an upgrade, pulled images and stopped containers are not carried over.
@@ -73,17 +75,21 @@ fn unused(disk: &Path, states: &Path) -> Result<Vec<PathBuf>> {
     Ok(folders)
 }
 
-fn entries(folder: impl Into<PathBuf>) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
 pub fn has_tasks() -> bool {
-    entries(TASKS).flat_map(entries).next().is_some()
+    files::readable_entries(TASKS).iter().flat_map(files::readable_entries).next().is_some()
 }
 
 /// Whether containerd has ever run on this node, under any OS image.
 pub fn has_run() -> bool {
-    entries(IMAGE_STATES).any(|state| state.join(IN_USE).exists() || entries(state.join("containerd")).next().is_some())
+    let has_data = |state: &PathBuf| !files::readable_entries(state.join(ON_SYSTEM_DISK)).is_empty();
+    files::readable_entries(IMAGE_STATES).iter().any(|state| state.join(IN_USE).exists() || has_data(state))
+}
+
+/// Returns the two places where an OS image's containerd data can be, first the one that its next boot uses.
+pub fn containerd_folders(image: Digest) -> [PathBuf; 2] {
+    let disk = Path::new(CONTAINERD_DISK);
+    let (on_disk, on_system) = (disk.join(image.hex()), Path::new(IMAGE_STATES).join(image.hex()).join(ON_SYSTEM_DISK));
+    if is_mount_point(disk).unwrap_or(false) { [on_disk, on_system] } else { [on_system, on_disk] }
 }
 
 #[cfg(test)]

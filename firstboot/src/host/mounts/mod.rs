@@ -25,6 +25,7 @@ use kimg_model::{
     },
 };
 
+pub use self::containerd::containerd_folders;
 use self::{
     choice::{Facts, Side},
     options::{has_option, mount_on},

@@ -1,129 +1,110 @@
-//! Takes a rendered chart through its steps. Control planes share the progress in a ConfigMap, so each can carry on
-//! where another has stopped.
+//! Takes a rendered chart through its steps, from wherever the ledger says that it is.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kimg_model::{
-    formats::manifest::{Hook, Release, Run, Seen, Step, Verdict},
-    values::digest::Digest,
+    decisions::manifests::Source,
+    formats::manifest::{Hook, Inventory, ObjectName, Release, Run, Seen, Step, Verdict},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::kubectl;
-use crate::{
-    kubernetes::{
-        api::{Api, CONFIG_MAPS, Written},
-        objects::ConfigMap,
-    },
-    state::paths::CHART_OBJECTS,
-    system::progress::Progress,
+use super::{
+    client::Client,
+    stored::{Overtaken, Stored},
 };
-
-/// The ConfigMap with each release's [`Run`].
-const RECORD: &str = "kimg-charts";
-
-pub struct Chart {
-    release: Release,
-    image: Digest,
-    /// Whether this node has seen its image's run in the record. A run of another image is then a newer one.
-    has_joined: bool,
-    /// The stamp of the step that was last applied, and the objects that were refused in it.
-    left: Option<(String, Vec<Value>)>,
-}
 
 pub enum Outcome {
     Applied,
-    /// A control plane with another image has taken the release over.
-    Superseded,
-    WaitsFor(String),
-    Refused(Vec<String>),
-    /// The title of the hook's Job or Pod.
+    /// For this and the next, the client has the complaints.
+    Refused,
+    HookRefused,
+    /// This and the next have the title of the hook's Job or Pod.
+    HookRuns(String),
     HookFailed(String),
 }
 
-impl Chart {
-    pub fn new(release: Release, image: Digest) -> Self {
-        Self { release, image, has_joined: false, left: None }
-    }
+pub struct Chart<'a, 'b> {
+    pub release: &'a Release,
+    pub source: &'a Source,
+    pub stored: &'a mut Stored,
+    pub client: &'a mut Client<'b>,
+}
 
+impl Chart<'_, '_> {
     /// Takes every step that needs no waiting.
-    pub fn advance(&mut self, api: &Api, progress: &Progress) -> Result<Outcome> {
+    pub fn advance(&mut self) -> Result<Outcome> {
         loop {
-            if let Some(outcome) = self.take_step(api, progress)? {
+            if let Some(outcome) = self.take_step()? {
                 return Ok(outcome);
             }
         }
     }
 
     /// Returns `None` if there is more to do at once.
-    fn take_step(&mut self, api: &Api, progress: &Progress) -> Result<Option<Outcome>> {
-        let record = Record { api, key: self.release.key(), read: api.get(&format!("{CONFIG_MAPS}/{RECORD}"))? };
-        let run = match record.run() {
-            Some(run) if run.image == self.image => run,
-            Some(_) if self.has_joined => return Ok(Some(Outcome::Superseded)),
-            last => return record.save(&Run::following(last.as_ref(), self.image)).map(|_| None),
-        };
-        self.has_joined = true;
+    fn take_step(&mut self) -> Result<Option<Outcome>> {
+        let pass = self.stored.ledger.passes.get(self.source).context("the ledger has no pass")?;
+        let run = pass.charts.get(&self.release.key()).cloned().unwrap_or_default();
         if run.has_ended() {
             return Ok(Some(Outcome::Applied));
         }
+        let stamp = format!("{}-{}", pass.number, run.step);
         match self.release.steps(&run).into_iter().nth(run.step) {
-            None => return record.save(&run.ended(&self.release)).map(|_| None),
-            Some(Step::Run(hook)) => return run_hook(hook, &run, &record),
-            Some(Step::Delete(objects)) => kubectl::delete(&objects)?,
+            None => return self.save(run.ended(self.release)).map(|()| None),
+            Some(Step::Run(hook)) => {
+                return match self.run_hook(hook, &run, &stamp) {
+                    Err(error) if !error.is::<Overtaken>() && !error.is::<reqwest::Error>() => {
+                        self.client.complaints.push(format!("the hook {}: {error:#}", hook.title()));
+                        Ok(Some(Outcome::HookRefused))
+                    }
+                    outcome => outcome,
+                };
+            }
+            Some(Step::Delete(objects)) => {
+                for object in objects {
+                    if !self.client.delete(&ObjectName::of(&object), &|_| true)? {
+                        return Ok(Some(Outcome::HookRefused));
+                    }
+                }
+            }
             Some(Step::Apply(objects)) => {
-                self.left.take_if(|(stamp, _)| *stamp != run.stamp());
-                let (_, left) = self.left.get_or_insert((run.stamp(), objects));
-                let complaints = kubectl::apply(left, CHART_OBJECTS, api, progress)?;
-                if !complaints.is_empty() {
-                    return Ok(Some(Outcome::Refused(complaints)));
+                let mut refused = Inventory::default();
+                self.client.apply_all(&mut objects.iter(), run.refused.as_ref(), self.source, &mut refused)?;
+                if !refused.is_empty() {
+                    let mut stuck = run;
+                    stuck.refused = Some(refused);
+                    let are_hooks = objects.iter().any(|object| Hook::of(object).is_some());
+                    return self
+                        .save(stuck)
+                        .map(|()| Some(if are_hooks { Outcome::HookRefused } else { Outcome::Refused }));
                 }
             }
         }
-        record.save(&run.at_next_step()).map(|_| None)
+        self.save(run.at_next_step()).map(|()| None)
     }
-}
 
-fn run_hook(hook: Hook, run: &Run, record: &Record) -> Result<Option<Outcome>> {
-    let (api, collection, stamp) = (record.api, hook.collection().unwrap_or_default(), run.stamp());
-    let live = api.get::<Value>(&format!("{collection}/{}", hook.name()))?;
-    let waiting = || Outcome::WaitsFor(format!("the hook {} to finish", hook.title()));
-    let (seen, outcome) = match hook.verdict(live.as_ref(), &stamp, run.seen) {
-        Verdict::Succeeded => return record.save(&run.at_next_step()).map(|_| None),
-        Verdict::Create => {
-            // The write fails if another node has run the hook and deleted it since the record was read.
-            if record.save(&run.having_seen(Seen::Nothing))? == Written::Yes {
-                api.create(&collection, &hook.stamped(&stamp))?;
+    fn run_hook(&mut self, hook: Hook, run: &Run, stamp: &str) -> Result<Option<Outcome>> {
+        let (api, collection) = (self.client.api, hook.collection().unwrap_or_default());
+        let live = api.get::<Value>(&format!("{collection}/{}", hook.name()))?;
+        let mut outcome = Outcome::HookRuns(hook.title());
+        match hook.verdict(live.as_ref(), stamp, run.seen) {
+            Verdict::Succeeded => return self.save(run.at_next_step()).map(|()| None),
+            Verdict::Create => {
+                self.save(run.having_seen(Seen::Nothing))?;
+                // This fails if another node has run the hook and deleted it since the ledger was read.
+                self.stored.save(api)?;
+                api.create(&collection, &hook.stamped(stamp))?;
             }
-            return Ok(Some(waiting()));
+            Verdict::DeleteOld => api.delete(&format!("{collection}?{}", hook.old_one_query(stamp)))?,
+            Verdict::Wait => self.save(run.having_seen(Seen::Running))?,
+            Verdict::Failed => {
+                self.save(run.having_seen(Seen::Failed))?;
+                outcome = Outcome::HookFailed(hook.title());
+            }
         }
-        Verdict::DeleteOld => {
-            api.delete(&format!("{collection}?{}", hook.old_one_query(&stamp)))?;
-            return Ok(Some(waiting()));
-        }
-        Verdict::Wait => (Seen::Running, waiting()),
-        Verdict::Failed => (Seen::Failed, Outcome::HookFailed(hook.title())),
-    };
-    if seen != run.seen {
-        record.save(&run.having_seen(seen))?;
-    }
-    Ok(Some(outcome))
-}
-
-/// One release's entry in the ConfigMap, as it was read.
-struct Record<'a> {
-    api: &'a Api,
-    key: String,
-    read: Option<ConfigMap>,
-}
-
-impl Record<'_> {
-    fn run(&self) -> Option<Run> {
-        serde_json::from_slice(self.read.as_ref()?.data.get(&self.key)?.as_bytes()).ok()
+        Ok(Some(outcome))
     }
 
-    /// Writes the entry, unless the ConfigMap has changed since it was read.
-    fn save(&self, run: &Run) -> Result<Written> {
-        let object = json!({ "metadata": { "name": RECORD }, "data": { &self.key: json!(run).to_string() } });
-        self.api.write_over(CONFIG_MAPS, object, self.read.as_ref().map(|read| &*read.metadata.resource_version))
+    fn save(&mut self, run: Run) -> Result<()> {
+        self.stored
+            .change(self.source, self.client.api, &mut |pass| _ = pass.charts.insert(self.release.key(), run.clone()))
     }
 }

@@ -1,145 +1,204 @@
-//! Applies the manifests and charts that the recipe baked. Any control plane may do it, even several at once.
+//! A control plane's manifests: those that its image bakes, and the cluster file's.
+//!
+//! Each is applied in a pass, which the ledger in the cluster records. Any control plane may work on a pass, even
+//! several at once.
 
+pub mod baked;
 mod chart;
-mod kubectl;
+mod client;
+mod round;
+mod stored;
 
-use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use kimg_model::{
-    formats::manifest::{DEFINITIONS_PATH, History, OBJECTS_PATH, RELEASES_PATH, Release, Releases},
-    values::{
-        digest::Digest,
-        problem::{Code, Problem},
+    api::manifests::{ApplyNow, ApplyState, ManifestObjects, ManifestStatus},
+    decisions::{
+        manifests::{self, Ledger, Source},
+        plan::Plan,
+        workload::availability,
     },
-};
-use serde::Deserialize;
-use serde_json::{Value, json};
-
-use self::chart::{Chart, Outcome};
-use super::{
-    api::{Api, CONFIG_MAPS},
-    objects::ConfigMap,
-};
-use crate::{
-    state::paths::{DEFINITIONS_LEFT, MANIFESTS_IMAGE, OBJECTS_LEFT},
-    system::{files, progress::Progress, supervisor::Supervisor, task::Task},
+    formats::manifest::{Inventory, ObjectName},
+    values::{digest::Digest, secret::Secret},
 };
 
-/// The ConfigMap that lists each image whose manifests were applied, and which image was last.
-const RECORD: &str = "kimg-manifests";
-const LAST_KEY: &str = "last";
-const QUOTED_LINES: usize = 3;
+use self::{baked::Contents, client::Client};
+pub use self::{
+    round::Left,
+    stored::{Overtaken, Stored},
+};
+use super::{api::Api, nodes::Nodes};
+use crate::system::progress::Progress;
 
-/// Tries once to apply the manifests, then goes on in the background: an object may need a webhook that starts later,
-/// and a hook needs a node to run on.
-pub fn start(image: Digest, api: Api, supervisor: &Supervisor) {
-    if ![DEFINITIONS_PATH, OBJECTS_PATH, RELEASES_PATH].iter().any(|path| Path::new(path).exists()) {
-        return;
+pub struct Manifests {
+    pub plan: Arc<Plan>,
+    pub api: Api,
+    pub nodes: Arc<Nodes>,
+    pub progress: Progress,
+}
+
+impl Manifests {
+    /// Returns the two sources, in the order in which they are applied.
+    fn sources(&self) -> [Source; 2] {
+        [Source::ClusterFile, self.image_source()]
     }
-    supervisor.progress.waiting_for("the image's manifests to be applied");
-    let mut applier = Applier { image, api, charts: None };
-    if !matches!(applier.ensure(&supervisor.progress), Ok(Some(()))) {
-        supervisor.spawn(Task::Manifests, move |Supervisor { progress, .. }| {
-            progress.until(Task::Manifests, || applier.ensure(progress));
-        });
+
+    fn image_source(&self) -> Source {
+        Source::Recipe(self.plan.image.name.clone())
     }
-}
 
-/// Returns every object that is baked into the image, except hooks, which come and go.
-pub fn baked() -> Result<Vec<Value>> {
-    let objects = |path| files::read_json::<List>(path).map(|list| list.unwrap_or_default().items);
-    let of_charts = releases()?.into_iter().flat_map(|release| release.objects).collect();
-    Ok([objects(DEFINITIONS_PATH)?, objects(OBJECTS_PATH)?, of_charts].concat())
-}
+    fn id(&self, source: &Source) -> Digest {
+        let config = &self.plan.config;
+        // The key keeps those who can read the ledger from testing guesses at a password.
+        let key = config.control_plane.as_ref().map_or("", |keys| keys.kubernetes_ca.key.expose().trim());
+        match source {
+            Source::ClusterFile => Digest::of([key, config.manifests.as_ref().map_or("", Secret::expose)].concat()),
+            Source::Recipe(_) => self.plan.image.id,
+        }
+    }
 
-fn releases() -> Result<Vec<Release>> {
-    Ok(files::read_json::<Releases>(RELEASES_PATH)?.unwrap_or_default().releases)
-}
+    fn contents(&self, source: &Source) -> Result<Contents> {
+        let objects = self.plan.config.objects()?;
+        if *source == Source::ClusterFile {
+            return Ok(Contents { objects, ..Contents::default() });
+        }
+        let (mut contents, replacements) = (baked::read()?, Vec::from_iter(objects.iter().map(ObjectName::of)));
+        let of_charts = contents.releases.iter_mut().map(|release| &mut release.objects);
+        for objects in of_charts.chain([&mut contents.objects]) {
+            objects.retain(|object| !manifests::is_replaced(object, &replacements));
+        }
+        Ok(contents)
+    }
 
-struct Applier {
-    image: Digest,
-    api: Api,
-    /// The image's charts, once they have been read.
-    charts: Option<Vec<Chart>>,
-}
+    /// Returns the generation that the node has kept. That can rise without a restart.
+    fn generation(&self) -> u64 {
+        self.progress.status().settings.map_or(self.plan.config.generation, |settings| settings.generation)
+    }
 
-impl Applier {
-    /// Returns `None` while a hook runs.
-    fn ensure(&mut self, progress: &Progress) -> Result<Option<()>> {
-        let (image, path) = (self.image, format!("{CONFIG_MAPS}/{RECORD}"));
-        let record = self.api.get::<ConfigMap>(&path)?.unwrap_or_default().data;
-        let history = History {
-            ever_applied: record.contains_key(&image.hex()),
-            applied_last: record.get(LAST_KEY) == Some(&image.hex()),
-            // If this file is missing, the manifests are applied only if they never were.
-            image_changed: files::read_json::<Digest>(MANIFESTS_IMAGE).ok().flatten().is_some_and(|last| last != image),
+    fn state(&self, source: &Source, ledger: &Ledger) -> ApplyState {
+        let is_needless = *source == Source::ClusterFile && self.plan.config.manifests.is_none();
+        match ledger.pass(source, self.id(source)) {
+            Some(pass) if pass.is_finished => ApplyState::Applied,
+            Some(_) => ApplyState::Applying,
+            None if is_needless && !ledger.passes.contains_key(source) => ApplyState::Applied,
+            None => ApplyState::NotBegun,
+        }
+    }
+
+    /// Begins the passes that are due, and works on those that have not finished. Returns `None` if there are none.
+    pub fn advance(&self, stored: &mut Stored, is_founding: bool) -> Result<Option<Left>> {
+        let (view, image) = (self.nodes.view(), &self.plan.image);
+        let nodes = Some(&view.census).filter(|_| self.nodes.is_watching());
+        let has_objects = self.plan.config.manifests.is_some();
+        if stored.ledger.is_cluster_file_due(self.id(&Source::ClusterFile), self.generation(), has_objects) {
+            self.begin(&Source::ClusterFile, stored)?;
+        }
+        if is_founding || nodes.is_some_and(|nodes| stored.ledger.is_image_due(&image.name, image.id, nodes)) {
+            self.begin(&self.image_source(), stored)?;
+        }
+        let is_open = |source: &Source, ledger: &Ledger| self.state(source, ledger) == ApplyState::Applying;
+        let mut sets = Vec::new();
+        for source in self.sources().into_iter().filter(|source| is_open(source, &stored.ledger)) {
+            sets.push((source.clone(), self.contents(&source)?));
+        }
+        if sets.is_empty() {
+            return Ok(None);
+        }
+        if is_open(&Source::ClusterFile, &stored.ledger) {
+            self.hand_back(stored)?;
+        }
+        let left = round::run(&sets, stored, &self.api)?;
+        for (source, contents) in sets.iter().filter(|(source, _)| !is_open(source, &stored.ledger)) {
+            let whose = if *source == Source::ClusterFile { "cluster file" } else { "image" };
+            self.progress.note(&format!("applied the {whose}'s manifests: {} objects", contents.lasting().count()));
+        }
+        Ok(Some(left))
+    }
+
+    /// Gives the image's objects back their baked form, once the cluster file no longer replaces them.
+    fn hand_back(&self, stored: &mut Stored) -> Result<()> {
+        let (file, image) = (&Source::ClusterFile, &self.image_source());
+        let dropped = stored.ledger.dropped(file, &Inventory::of(&self.plan.config.objects()?));
+        if dropped.is_empty() || !stored.ledger.passes.contains_key(image) {
+            return Ok(());
+        }
+        let (mut client, mut refused) = (Client::new(&self.api), Inventory::default());
+        for baked in self.contents(image)?.lasting().filter(|baked| manifests::is_replaced(baked, &dropped)) {
+            let name = ObjectName::of(baked);
+            stored.change(image, &self.api, &mut |pass| pass.owned.insert(&name))?;
+            // The stub gives up the fields that only the cluster file had. A Secret takes its baked values only then.
+            for (object, source) in [(baked, image), (&name.stub(), file), (baked, image)] {
+                client.apply_all(&mut [object].into_iter(), None, source, &mut refused)?;
+            }
+        }
+        client.complaints.iter().for_each(|complaint| self.progress.note(&format!("the API refused {complaint}")));
+        Ok(())
+    }
+
+    /// Records a new pass, and with it the objects that it is about to create.
+    fn begin(&self, source: &Source, stored: &mut Stored) -> Result<()> {
+        let (mut client, mut owned, ledger) = (Client::new(&self.api), Inventory::default(), &mut stored.ledger);
+        for name in self.contents(source)?.lasting().map(ObjectName::of) {
+            let is_known = ledger.passes.values().any(|pass| pass.owned.contains(&name));
+            if is_known || client.get(&name)?.is_ok_and(|live| live.is_none_or(|it| ledger.has_created(&it, source))) {
+                owned.insert(&name);
+            }
+        }
+        ledger.begin(source, self.id(source), self.generation(), owned);
+        stored.save(&self.api)
+    }
+
+    /// Begins passes on the operator's order. One that is under way goes on, so that no running hook is replaced.
+    pub fn apply_now(&self, which: ApplyNow) -> Result<()> {
+        let stored = &mut Stored::read(&self.api)?;
+        for source in &self.sources() {
+            match (self.state(source, &stored.ledger), which) {
+                (ApplyState::NotBegun, _) | (ApplyState::Applied, ApplyNow::Again) => self.begin(source, stored)?,
+                (ApplyState::Applying, ApplyNow::Again) => {
+                    stored.change(source, &self.api, &mut |pass| pass.try_all_again())?
+                }
+                (_, ApplyNow::IfNotBegun) => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn objects(&self) -> Result<ManifestObjects> {
+        let of_image = self.contents(&self.image_source())?.lasting().cloned().collect();
+        Ok(ManifestObjects {
+            recipe: self.plan.image.name.clone(),
+            of_image,
+            of_cluster_file: self.plan.config.objects()?,
+        })
+    }
+
+    pub fn status(&self) -> Result<ManifestStatus> {
+        let (ledger, image, view) = (Stored::read(&self.api)?.ledger, &self.plan.image, self.nodes.view());
+        let has_nothing_to_do =
+            !baked::exist() && ledger.dropped(&self.image_source(), &Inventory::default()).is_empty();
+        let mut status = ManifestStatus {
+            image: image.id,
+            of_image: if has_nothing_to_do { ApplyState::Applied } else { self.state(&self.image_source(), &ledger) },
+            of_cluster_file: self.state(&Source::ClusterFile, &ledger),
+            nodes_behind: manifests::nodes_behind(&image.name, image.id, &view.census).into_iter().cloned().collect(),
+            missing: Vec::new(),
+            unavailable: Vec::new(),
+            without_address: Vec::new(),
         };
-        if history.should_apply() {
-            match self.apply(progress)? {
-                Applied::NotYet => return Ok(None),
-                Applied::Superseded => progress.note("a control plane with another image has taken over the charts"),
-                Applied::All => {
-                    self.api.create(CONFIG_MAPS, &json!({ "metadata": { "name": RECORD } }))?;
-                    self.api.patch(&path, &json!({ "data": { image.hex(): "applied", LAST_KEY: image.hex() } }))?;
-                    progress.note("applied the image's manifests");
+        let mut client = Client::new(&self.api);
+        for source in self.sources().iter().filter(|source| self.state(source, &ledger) != ApplyState::NotBegun) {
+            for name in self.contents(source)?.lasting().map(ObjectName::of) {
+                match client.get(&name)? {
+                    Ok(None) => status.missing.extend((!name.may_be_deleted()).then_some(name)),
+                    Ok(Some(live)) if availability::lacks_address(&live) => status.without_address.push(name),
+                    Ok(Some(live)) => {
+                        status.unavailable.extend(availability::unavailability(&live).map(|why| (name, why)))
+                    }
+                    Err(why) => status.unavailable.push((name, format!("cannot be read ({why})"))),
                 }
             }
         }
-        for left in [DEFINITIONS_LEFT, OBJECTS_LEFT] {
-            files::if_present(fs_err::remove_file(left))?;
-        }
-        files::write(MANIFESTS_IMAGE, serde_json::to_vec(&image)?, files::PUBLIC).map(|_| Some(()))
+        Ok(status)
     }
-
-    /// Applies the objects. A refused one blocks no other, and only refused ones are retried: users may edit the rest.
-    fn apply(&mut self, progress: &Progress) -> Result<Applied> {
-        let mut complaints = Vec::new();
-        for (baked, left) in [(DEFINITIONS_PATH, DEFINITIONS_LEFT), (OBJECTS_PATH, OBJECTS_LEFT)] {
-            let mut list = match files::read_json::<List>(left) {
-                Ok(Some(list)) => list,
-                // A damaged list is replaced too: applying an object twice does less harm than leaving one out.
-                _ => files::read_json(baked)?.unwrap_or_default(),
-            };
-            complaints.extend(kubectl::apply(&mut list.items, left, &self.api, progress)?);
-        }
-        if self.charts.is_none() {
-            self.charts = Some(releases()?.into_iter().map(|release| Chart::new(release, self.image)).collect());
-        }
-        let (mut applied, mut waits, mut failed_hook) = (Applied::All, Vec::new(), None);
-        for chart in self.charts.iter_mut().flatten() {
-            match chart.advance(&self.api, progress) {
-                Ok(Outcome::Applied) => {}
-                Ok(Outcome::Superseded) => applied = Applied::Superseded,
-                Ok(Outcome::WaitsFor(what)) => waits.push(what),
-                Ok(Outcome::Refused(lines)) => complaints.extend(lines),
-                Ok(Outcome::HookFailed(title)) => failed_hook = Some(title),
-                Err(error) => complaints.push(format!("{error:#}")),
-            }
-        }
-        progress.task_waits_for(Task::Manifests, waits.first().map(String::as_str));
-        if let Some(title) = failed_hook {
-            let cause = format!("the hook {title} has failed, so the rest of its chart is not applied");
-            let remedy = "Read its log and mend the cause. Then delete it, and it runs again";
-            bail!(Problem::new(Code::ManifestRefused, cause, remedy));
-        }
-        if !complaints.is_empty() {
-            complaints.truncate(QUOTED_LINES);
-            let cause = format!("a baked manifest was not applied: {}", complaints.join(" | "));
-            let remedy = "The node keeps trying; if this lasts, correct the manifest and build the image again";
-            bail!(Problem::new(Code::ManifestRefused, cause, remedy));
-        }
-        Ok(if waits.is_empty() { applied } else { Applied::NotYet })
-    }
-}
-
-enum Applied {
-    All,
-    NotYet,
-    Superseded,
-}
-
-#[derive(Default, Deserialize)]
-struct List {
-    items: Vec<Value>,
 }

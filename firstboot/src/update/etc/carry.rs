@@ -31,8 +31,9 @@ const REGENERATED: &[&str] = &[
     paths::ENCRYPTION_CONFIG,
     paths::CNI_CONFIG,
     paths::CONTAINERD_CONFIG,
-    paths::DEFINITIONS_LEFT,
-    paths::OBJECTS_LEFT,
+    // kimg 0.1 lists its image's refused objects in these two.
+    "/etc/kimg/definitions-left.json",
+    "/etc/kimg/objects-left.json",
     "/etc/kubernetes/admin.conf",
     "/etc/kubernetes/controller-manager.conf",
     "/etc/kubernetes/kubelet.conf",

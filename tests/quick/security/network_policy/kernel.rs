@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use kimg_model::decisions::network_policy::{MARKER_CHAIN, Resolver, rules};
+use kimg_model::decisions::network_policy::{MARKERS, Resolver, rules};
 use kimg_tests::{assert_contains, eventually};
 use serde_json::{Value, json};
 
@@ -123,10 +123,9 @@ fn a_pod_that_is_not_admitted_yet_gets_no_traffic() {
     let (network, policy) = (Network::new(&cluster), Resolver::new(&cluster.objects()).node_policy("node-0"));
     for (admitted, is_open) in [(0, false), (2, false), (3, true)] {
         network.load([rules(&policy, &cluster.sandboxes(0)[..admitted]), None]);
-        assert_contains(
-            network.at(End::Node(0)).sh(&format!("nft --terse list chain {}", MARKER_CHAIN.join(" "))),
-            "goto",
-        );
+        for (chain, words) in MARKERS {
+            assert_contains(network.at(End::Node(0)).sh(&format!("nft --terse '{chain}'")), words);
+        }
         for other in [FRIEND, End::Outside] {
             assert_arrives(&network, (STRANGER, "0.0.0.0"), (other, &other.address().to_string()), is_open);
             assert_arrives(&network, (other, "0.0.0.0"), (STRANGER, &STRANGER.address().to_string()), is_open);

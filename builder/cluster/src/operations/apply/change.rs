@@ -111,6 +111,10 @@ impl SettingsChange {
         self.changes.iter().any(SettingChange::is_to_an_addon)
     }
 
+    pub fn changes_a_manifest(&self) -> bool {
+        self.changes.iter().any(SettingChange::is_to_a_manifest)
+    }
+
     pub fn restarts_etcd(&self) -> bool {
         self.restarts.contains(&Service::Etcd)
     }

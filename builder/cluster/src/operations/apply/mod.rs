@@ -3,6 +3,8 @@
 mod addons;
 mod change;
 mod checks;
+mod encryption;
+mod manifests;
 mod target;
 
 use std::{collections::BTreeMap, fmt, num::NonZeroUsize, sync::OnceLock, time::Duration};
@@ -114,9 +116,15 @@ pub fn run(
     // The folder's own comparison misses a change that `kimg cluster init` has read, and the nodes' misses one whose
     // pods an earlier run gave up waiting for.
     let mut addon_changes = old.cluster.addons().changes_to(&cluster.addons());
-    let mut planned = report.nodes.rows.iter().filter_map(|row| row.change.as_ref());
-    if !addon_changes.is_empty() || planned.any(SettingsChange::changes_an_addon) {
+    let planned = || report.nodes.rows.iter().filter_map(|row| row.change.as_ref());
+    if !addon_changes.is_empty() || planned().any(SettingsChange::changes_an_addon) {
         addon_changes.extend(addons::plan(folder, &cluster.addons(), options.drop_edits)?);
+    }
+    let objects =
+        revisions.values().find(|it| it.config.manifests.is_some()).map(|it| it.config.objects()).transpose()?;
+    let changes_manifests = planned().any(SettingsChange::changes_a_manifest);
+    if changes_manifests && !rotates {
+        manifests::check(folder, objects.as_deref().unwrap_or_default())?;
     }
     if options.dry_run {
         warn_of_delays(&report);
@@ -144,6 +152,13 @@ pub fn run(
     note!("seeds of generation {generation} are in {}", folder.seeds().display());
     if !addon_changes.is_empty() {
         addons::wait_until_in_effect(folder, &cluster.addons(), &addon_changes, options.trial_timeout)?;
+    }
+    // An earlier run may have given up on these waits. A rotation does not wait, so that no refused object blocks it.
+    if !rotates && cluster.pod_encryption {
+        encryption::wait_until_in_effect(&client, &cluster, options.trial_timeout)?;
+    }
+    if !rotates && (changes_manifests || objects.is_some()) {
+        manifests::wait_until_applied(&client, &cluster, options.trial_timeout)?;
     }
     // A node that this file adds has no old settings, so it has missed nothing.
     let is_new =

@@ -10,14 +10,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kimg_base::{note, parallel, report, wait, warning};
+use kimg_base::{note, parallel, report, terminal::printable, wait, warning};
 use kimg_model::{
-    api::{founding::FoundingRecord, routes},
+    api::{founding::FoundingRecord, manifests::ApplyNow, routes},
     values::{etcd_ids::ClusterId, name::Name, peer::Peer, problem::Code, roles::Role},
 };
 
 use self::survey::Survey;
-use super::{etcd::defrag, exclusions};
+use super::{etcd::defrag, exclusions, manifests::Applier};
 use crate::{
     client::{Client, NodeReport, retry},
     folder::{Folder, state::State},
@@ -27,6 +27,8 @@ use crate::{
 const TIMEOUT: Duration = Duration::from_secs(1800);
 /// How long a node may take to put the prepared data in place.
 const INSTALLING: Duration = Duration::from_secs(20);
+/// How long the manifests may take to be applied, and then their workloads to be available.
+const WORKLOADS: Duration = Duration::from_secs(120);
 
 /// What the new etcd cluster starts with.
 pub enum Data {
@@ -89,6 +91,7 @@ pub fn run(
     follow_up(&client, &state, successor, restorer, &others).context(
         "the data is restored, but not all nodes have recovered; fix what `kimg cluster status` shows, and restore again",
     )?;
+    check_workloads(&client, &state);
     for (name, _) in &survey.unreachable {
         warning!("{name} took no part. Wipe it before it starts again, or run `kimg cluster remove {name}`");
     }
@@ -177,6 +180,23 @@ fn follow_up(client: &Client, state: &State, successor: ClusterId, restorer: &Pe
         warning!("{error:#}");
     }
     enforcement.map_or(Ok(()), |enforcement| enforcement.check_no_doubt())
+}
+
+/// Has the running image's manifests applied if the data has another image's, and names the images that pods then lack.
+/// The data is restored either way, so a failure is only a warning.
+fn check_workloads(client: &Client, state: &State) {
+    let survey = || crate::client::Survey::take(client, &state.cluster).nodes;
+    let nodes = survey();
+    // In the middle of an upgrade, the control planes apply nothing until it ends.
+    for applier in Applier::all(client, &nodes).iter().filter(|applier| applier.has_no_node_behind(&nodes)) {
+        let outcome =
+            applier.apply(ApplyNow::IfNotBegun, WORKLOADS).and_then(|()| applier.wait_until_available(WORKLOADS, &[]));
+        outcome.unwrap_or_else(|error| warning!("{error:#}"));
+    }
+    for node in survey() {
+        let missing = node.problems.iter().filter(|problem| problem.code == Code::ImageNotBaked);
+        missing.for_each(|problem| warning!("{}: {}", node.name, printable(&problem.to_string())));
+    }
 }
 
 /// Restarts Kubernetes on each node, and returns the nodes where that worked.

@@ -9,14 +9,19 @@ use std::fmt;
 use anyhow::Result;
 use kimg_base::parallel;
 use kimg_model::{
+    api::routes,
     formats::{node::KubeProxy, pki::renewal::Expiry},
-    values::name::Name,
+    values::{
+        name::Name,
+        problem::{Code, Problem},
+    },
 };
 use serde::{Serialize, Serializer};
 use serde_json::json;
 use time::{Duration, OffsetDateTime};
 
 use self::summary::Summary;
+use super::manifests::Applier;
 use crate::{
     client::{Client, NodeReport, Survey},
     folder::Folder,
@@ -43,7 +48,11 @@ pub fn take(folder: &Folder) -> Result<ClusterStatus> {
     view.iter().for_each(|view| view.excuse_spare_dns_pods(&mut survey.nodes));
     folder.note_running(&survey.ready_names());
     let wants_kube_proxy = state.cluster.addons().kube_proxy != KubeProxy::LeftOut;
-    let summary = Summary::of(&survey.nodes, workloads::problems(folder, view, &survey.nodes, wants_kube_proxy));
+    let (of_workloads, of_manifests) = parallel::both(
+        || Ok(workloads::problems(folder, view, &survey.nodes, wants_kube_proxy)),
+        || Ok(manifest_problems(&client, &survey.nodes)),
+    )?;
+    let summary = Summary::of(&survey.nodes, [of_workloads, of_manifests].concat());
 
     let kubeconfig_expiry = fs_err::read_to_string(folder.kubeconfig()).ok().and_then(|text| kubeconfig::expiry(&text));
     let mut folder_warnings = Vec::new();
@@ -56,6 +65,17 @@ pub fn take(folder: &Folder) -> Result<ClusterStatus> {
         folder_warnings.push("the operator CA is only partly replaced; run `kimg cluster rotate` again".to_owned());
     }
     Ok(ClusterStatus { cluster: state.cluster.name, nodes: survey.nodes, summary, kubeconfig_expiry, folder_warnings })
+}
+
+fn manifest_problems(client: &Client, nodes: &[NodeReport]) -> Vec<Problem> {
+    let ask = |applier: &Applier| match applier.agent.ask_quickly::<routes::GetManifestStatus>() {
+        Ok(status) => status.problems(),
+        Err(error) => {
+            let cause = format!("the manifests' objects were not checked: {}: {error:#}", applier.peer.name);
+            vec![Problem::new(Code::ApiNotChecked, cause, "`kimg cluster manifests diff` waits longer").into_warning()]
+        }
+    };
+    parallel::each(&Applier::all(client, nodes), ask).concat()
 }
 
 impl ClusterStatus {

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use kimg_model::{
-    api::nodes::{Baked, ObjectName},
+    api::nodes::Baked,
     decisions::workload::{
         availability::{pod_selector, unavailability},
         short_list,
     },
+    formats::manifest::ObjectName,
 };
 use serde_json::{Value, json};
 

@@ -33,7 +33,7 @@ impl Serialize for ImageChange {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let ([from, to], drain) = (self.both(Release::label), self.0.drain);
         let (kubernetes, etcd) = (self.both(|it| it.kubernetes), self.both(|it| it.etcd));
-        json!({ "from": from, "to": to, "kubernetes": kubernetes, "etcd": etcd, "drain": drain }).serialize(serializer)
+        json!({ "from": from, "to": to, "kubernetes": kubernetes, "etcd": etcd, "drain": drain, "kept-images": self.0.kept_images }).serialize(serializer)
     }
 }
 

@@ -2,11 +2,12 @@
 
 mod change;
 pub(super) mod kept;
+mod manifests;
 mod node;
 mod survey;
 
 use std::{
-    fmt,
+    fmt, mem,
     num::NonZeroUsize,
     path::{Path, PathBuf},
     sync::mpsc,
@@ -29,8 +30,11 @@ use kimg_model::{
 use serde::Serialize;
 use time::OffsetDateTime;
 
-use self::{change::ImageChange, node::Upgrader};
-use super::{backup, exclusions};
+use self::{change::ImageChange, manifests::Finish, node::Upgrader};
+use super::{
+    backup, exclusions,
+    manifests::{Applier, Difference},
+};
 use crate::{
     client::Client,
     folder::Folder,
@@ -43,6 +47,9 @@ pub struct Options {
     pub batch: Option<NonZeroUsize>,
     pub drain_timeout: Duration,
     pub trial_timeout: Duration,
+    /// How long the new manifests may take to be applied, and then their workloads to be available.
+    pub workload_timeout: Duration,
+    pub allow_refused_objects: bool,
     pub no_snapshot: bool,
     pub allow_skipped: bool,
     pub dry_run: bool,
@@ -51,13 +58,16 @@ pub struct Options {
 #[derive(Serialize)]
 pub struct UpgradeReport {
     nodes: Report<ImageChange>,
+    /// What the new manifests change, once every node runs their image.
+    manifests: Vec<Difference>,
     warnings: Vec<String>,
     snapshot: Option<PathBuf>,
 }
 
 impl fmt::Display for UpgradeReport {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.nodes.fmt(f)
+        self.nodes.fmt(f)?;
+        self.manifests.iter().try_for_each(|difference| writeln!(f, "manifests: {difference}"))
     }
 }
 
@@ -98,8 +108,8 @@ pub fn run(
         locked.save_state(&state)?;
     }
     let survey = survey::take(folder, &rollout)?;
-    let manifests: Vec<_> = updates.iter().map(|update| update.manifest.clone()).collect();
-    let mut plan = upgrade::plan(&survey, &manifests, &options.choices).map_err(|refusals| Refused { refusals })?;
+    let listed: Vec<_> = updates.iter().map(|update| update.manifest.clone()).collect();
+    let mut plan = upgrade::plan(&survey, &listed, &options.choices).map_err(|refusals| Refused { refusals })?;
 
     let now = OffsetDateTime::now_utc();
     let signer = Grant::operator(state.issuance.generation, now).sign(&keys.operator_ca, now)?;
@@ -112,8 +122,15 @@ pub fn run(
     let drainer = Drainer::new(folder, with_kubectl.map(Path::to_owned), Purpose::Upgrade, options.drain_timeout);
     check_drains(&drainer, &mut plan)?;
 
+    let appliers = Applier::all(&client, rollout.nodes.iter().map(|node| &node.report));
+    let mut forecast = manifests::forecast(folder, &appliers, updates, &survey, &mut plan)?;
+    let refusals = mem::take(&mut forecast.refusals);
+    ensure!(refusals.is_empty() || options.allow_refused_objects, Refused { refusals });
+    plan.warnings.extend(refusals.into_iter().map(|refusal| refusal.cause));
+
     plan.warnings.iter().for_each(|warning| warning!("{warning}"));
     let mut report = planned(&rollout, &plan, options.batch);
+    report.manifests = mem::take(&mut forecast.differences);
     if options.dry_run {
         return show(&report);
     }
@@ -154,7 +171,8 @@ pub fn run(
         skipped.is_empty() || options.allow_skipped,
         "not upgraded, because they did not answer: {skipped}. Run this again when they are back, or give --allow-skipped"
     );
-    Ok(())
+    let (limit, allow_skipped) = (options.workload_timeout, options.allow_skipped);
+    Finish { folder, client: &client, cluster: &state.cluster, limit, allow_skipped }.run(updates, &forecast)
 }
 
 /// Refuses if a drain would be blocked, and adds the drains' warnings to the plan.
@@ -174,7 +192,12 @@ fn planned(rollout: &Rollout, plan: &UpgradePlan, batch: Option<NonZeroUsize>) -
     let others = plan.untouched.iter().map(|node| (&node.name, ImageChange::none(&node.why)));
     let health = |name: &Name| rollout.nodes.iter().map(|node| &node.health).find(|health| health.name == *name);
     let plans = steps.chain(others).filter_map(|(name, plan)| Some((health(name)?, plan))).collect();
-    UpgradeReport { nodes: rollout.plan(batch, plans), warnings: plan.warnings.clone(), snapshot: None }
+    UpgradeReport {
+        nodes: rollout.plan(batch, plans),
+        manifests: Vec::new(),
+        warnings: plan.warnings.clone(),
+        snapshot: None,
+    }
 }
 
 fn save_etcd(folder: &Folder, now: OffsetDateTime) -> Result<PathBuf> {

@@ -60,6 +60,10 @@ impl Upgrader<'_> {
             if slots.staged != Some(step.to.id) {
                 self.stage(step)?;
             }
+            if !step.kept_images.is_empty() {
+                let keep = || self.agent(step).call::<routes::KeepImages>(&step.kept_images);
+                report::step(&format!("keeping the old container images on {}", step.name), keep)?;
+            }
             self.wait_until_spare(step)?;
             if step.drain {
                 self.drainer.drain(&step.name, &Survey::take(self.rollout.client, self.cluster).unreachable_names())?;

@@ -7,6 +7,7 @@ use kimg_base::{oci::Reference, parallel};
 use kimg_model::{
     api::routes,
     decisions::{
+        manifests::IMAGE_MANAGER,
         upgrade::{ImageUse, Node, Registration, Survey},
         workload::drain::Purpose,
     },
@@ -46,14 +47,17 @@ pub fn take(folder: &Folder, rollout: &Rollout) -> Result<Survey> {
         node.registration = objects.iter().find(|it| it["metadata"]["name"] == node.name.as_str()).map(registration);
     }
     check_admitted(&nodes, &objects)?;
-    let uses = Api::with_retries(folder, |api| {
+    Ok(Survey { nodes, image_uses: image_uses(folder).map_err(|error| format!("{error:#}")) })
+}
+
+pub fn image_uses(folder: &Folder) -> Result<Vec<ImageUse>> {
+    Api::with_retries(folder, |api| {
         let mut uses = Vec::new();
         for (kind, path) in IMAGE_USERS {
-            uses.extend(api.list(path)?.iter().flat_map(|object| image_uses(kind, object)));
+            uses.extend(api.list(path)?.iter().flat_map(|object| uses_by(kind, object)));
         }
         Ok(uses)
-    });
-    Ok(Survey { nodes, image_uses: uses.map_err(|error| format!("{error:#}")) })
+    })
 }
 
 /// Refuses to leave kimg 0.1 while a Node exists that its kubelet has recreated and no control plane has admitted.
@@ -91,12 +95,13 @@ fn registration(node: &Value) -> Registration {
     }
 }
 
-/// Leaves out pods that have ended, and the control plane's static pods, which the update replaces.
-fn image_uses(kind: &str, object: &Value) -> Vec<ImageUse> {
+/// Leaves out objects that have ended or are being deleted, and the control plane's static pods, which the update replaces.
+fn uses_by(kind: &str, object: &Value) -> Vec<ImageUse> {
     let metadata = &object["metadata"];
     let is_control_plane = metadata["annotations"].get("kubernetes.io/config.mirror").is_some()
         && metadata["labels"]["tier"] == "control-plane";
-    if is_control_plane || matches!(text(&object["status"]["phase"]), "Succeeded" | "Failed") {
+    let has_ended = matches!(text(&object["status"]["phase"]), "Succeeded" | "Failed");
+    if is_control_plane || has_ended || metadata["deletionTimestamp"].is_string() {
         return Vec::new();
     }
     let templates = ["/spec/jobTemplate/spec/template/spec", "/spec/template/spec"];
@@ -105,7 +110,10 @@ fn image_uses(kind: &str, object: &Value) -> Vec<ImageUse> {
     let containers = items(&pod["initContainers"]).chain(items(&pod["containers"])).map(|it| &it["image"]);
     let images = containers.chain(items(&pod["volumes"]).map(|volume| &volume["image"]["reference"]));
     let node = pod["nodeName"].as_str().map(String::from);
-    let used = |image: Reference| ImageUse { image: image.lookup_name(), user: user.clone(), node: node.clone() };
+    let is_managed = items(&metadata["ownerReferences"]).any(|owner| owner["controller"] == true)
+        || items(&metadata["managedFields"]).any(|entry| entry["manager"] == IMAGE_MANAGER);
+    let used =
+        |image: Reference| ImageUse { image: image.lookup_name(), user: user.clone(), node: node.clone(), is_managed };
     images.filter_map(|image| image.as_str()?.parse().ok()).map(used).collect()
 }
 
@@ -119,7 +127,7 @@ mod tests {
     #[test]
     fn pods_and_their_templates_use_images_by_their_full_names() {
         let spec = json!({ "initContainers": [{ "image": "init" }], "containers": [{ "image": "reg.test/app:1" }] });
-        let used = |object: Value| image_uses("Pod", &object).into_iter().map(|it| it.image).collect::<Vec<_>>();
+        let used = |object: Value| uses_by("Pod", &object).into_iter().map(|it| it.image).collect::<Vec<_>>();
         let template = json!({ "spec": { "template": { "spec": spec } } });
         for object in [json!({ "spec": spec }), json!({ "spec": { "jobTemplate": template } }), template] {
             assert_eq!(used(object), ["docker.io/library/init:latest", "reg.test/app:1"]);

@@ -92,11 +92,12 @@ fn check_upgrade_and_downgrade(lab: &TestLab, old: &Path, new: &Path, results: &
     {
         return results.skip(&["going back"], "an earlier check has failed");
     }
-    match why_no_downgrade(&Description::load(old)?, &Description::load(new)?) {
+    let described = Description::load(old)?;
+    // kimg 0.1 cannot keep the new image's container images. Its manifests should stop using them, as the checks verify.
+    let options: &[_] = if described.image.is_of_first_release() { &["--allow-dropped-images"] } else { &[] };
+    match why_no_downgrade(&described, &Description::load(new)?) {
         Some(why) => results.skip(&["going back"], &why),
-        // The old image lacks the new one's container images. Its manifests should stop using them,
-        // which the checks verify.
-        None => lab.survives("going back", results, || lab.upgrade(old, &["--allow-dropped-images"])).map(drop),
+        None => lab.survives("going back", results, || lab.upgrade(old, options)).map(drop),
     }
 }
 

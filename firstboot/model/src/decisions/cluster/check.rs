@@ -230,6 +230,10 @@ impl ClusterFile {
         let of_kube_proxy = self.addons().kube_proxy.fields().map(kube_proxy::faults).unwrap_or_default();
         found.0.extend(of_kube_proxy.into_iter().map(|fault| Mistake::of(fault, &[], "components")));
         found.0.extend(dns::faults(self).into_iter().map(|fault| Mistake::of(fault, &[], "dns")));
+        for index in 0..self.load_balancer_addresses.len() {
+            let place = || entry("load-balancer-addresses", index).to_vec();
+            found.0.extend(self.load_balancer_fault(index).map(|message| Mistake { place: place(), message }));
+        }
     }
 
     fn check_node(&self, node: &Node, table: &[PathSegment], found: &mut Mistakes) {

@@ -4,6 +4,7 @@ mod check;
 pub mod components;
 mod dns;
 mod edition;
+mod load_balancer;
 mod seeds;
 #[cfg(test)]
 pub(crate) mod tests;

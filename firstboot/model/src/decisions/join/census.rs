@@ -8,7 +8,7 @@ use std::{
 
 use ipnet::Ipv4Net;
 
-use super::{admission::ExistingNode, declared::AdmissionRecord};
+use super::{admission::ExistingNode, declared::AdmissionRecord, report::SelfReport};
 use crate::{
     api::nodes::KnownNode,
     decisions::workload::short_list,
@@ -35,6 +35,7 @@ pub struct ListedNode {
     pub claimed_address: Option<IpAddr>,
     pub pod_subnet: Option<Ipv4Net>,
     pub is_ready: bool,
+    pub report: Option<SelfReport>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,6 +45,16 @@ pub struct AdmittedNode {
     pub pod_subnet: Option<Ipv4Net>,
     pub is_control_plane: bool,
     pub is_ready: bool,
+    pub report: Option<SelfReport>,
+}
+
+#[cfg(test)]
+impl AdmittedNode {
+    /// Returns a Ready worker at 10.0.0.`number`, with the pod subnet 10.244.`number`.0/24.
+    pub fn example(number: u8) -> Self {
+        let (address, pod_subnet) = ([10, 0, 0, number].into(), Ipv4Net::new([10, 244, number, 0].into(), 24).ok());
+        Self { address, pod_subnet, is_control_plane: false, is_ready: true, report: Some(SelfReport::example()) }
+    }
 }
 
 /// The cluster's Nodes, divided into those that a control plane admitted and the rest.
@@ -122,8 +133,10 @@ impl NodeInventory {
                 continue;
             };
             let is_control_plane = node.own_record().is_some_and(AdmissionRecord::is_control_plane);
-            let admitted = AdmittedNode { address, pod_subnet: subnet, is_control_plane, is_ready: node.is_ready };
-            census.admitted.insert(name, admitted);
+            let (is_ready, report) = (node.is_ready, node.report.clone());
+            census
+                .admitted
+                .insert(name, AdmittedNode { address, pod_subnet: subnet, is_control_plane, is_ready, report });
         }
         census
     }

@@ -4,6 +4,7 @@
 pub mod admission;
 mod census;
 mod declared;
+mod report;
 #[cfg(test)]
 mod tests;
 
@@ -11,4 +12,5 @@ pub use self::{
     admission::{ExistingNode, Observed, admit, certify, check_name_and_version, pool_node_name},
     census::{AdmittedNode, ListedNode, NodeInventory},
     declared::AdmissionRecord,
+    report::{Encryption, PublicKey, SelfReport},
 };

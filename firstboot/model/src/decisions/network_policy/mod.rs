@@ -13,5 +13,5 @@ mod rules;
 pub use self::{
     objects::{Collection, Kind, Object, Objects},
     resolver::Resolver,
-    rules::{BRIDGE, MARKER_CHAIN, REMOVAL, rules},
+    rules::{BRIDGE, MARKERS, REMOVAL, rules},
 };

@@ -9,8 +9,9 @@ use crate::{
 
 /// The bridge that the pods of a node are on.
 pub const BRIDGE: &str = "cni0";
-/// The arguments of `nft list chain` for a chain that ends in `goto` while the rules are loaded.
-pub const MARKER_CHAIN: [&str; 3] = ["ip", "kimg-policy", "forward-ingress"];
+/// For each table, the command that lists one of its chains, and words that the chain has while the rules are loaded.
+pub const MARKERS: [(&str, &str); 2] =
+    [("list chain ip kimg-policy forward-ingress", "goto"), ("list chain bridge kimg-policy to-pods", "arp accept")];
 /// Removes the rules. Each table is declared first, because deleting one that is missing would fail.
 pub const REMOVAL: &str = "table ip kimg-policy\ndelete table ip kimg-policy\n\
                            table bridge kimg-policy\ndelete table bridge kimg-policy\n";

@@ -8,6 +8,7 @@ pub mod file_effect;
 mod kubeadm;
 mod kubelet;
 mod kubelet_defaults;
+mod mesh;
 mod mounts;
 mod node;
 mod pod_network;
@@ -21,8 +22,9 @@ pub use self::{
     address::{Interface, declared_interface, routed_interface},
     containerd::containerd_config,
     kubelet::resolv_conf,
+    mesh::{Link, Mesh},
     node::Plan,
-    pod_network::{PodRoute, VXLAN_DEVICE},
+    pod_network::{VXLAN_DEVICE, WIREGUARD_DEVICE, wireguard_commands},
     proxy::{ProxyProtocol, ProxyRelay},
 };
 use crate::values::secret::Secret;

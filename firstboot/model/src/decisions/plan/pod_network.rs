@@ -1,25 +1,21 @@
-//! The built-in pod network: a bridge on each node, and VXLAN between nodes.
+//! The built-in pod network: a bridge on each node, and VXLAN or WireGuard between nodes.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::Ipv4Net;
 use serde_json::Value;
 
-use super::node::Plan;
+use super::{
+    mesh::{Link, Mesh},
+    node::Plan,
+};
 use crate::{
     decisions::network_policy::BRIDGE,
     values::{mac::Mac, networks::NODE_PREFIX, ports, template::fill},
 };
 
 pub const VXLAN_DEVICE: &str = "kimg-vxlan";
-const VXLAN_OVERHEAD: u32 = 50;
-
-/// One node's part of the pod subnet, and that node's address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct PodRoute {
-    pub subnet: Ipv4Net,
-    pub node: IpAddr,
-}
+pub const WIREGUARD_DEVICE: &str = "kimg-wg";
 
 /// Derives the tunnel's MAC address from the subnet, so that nodes need to share nothing beyond their Node objects.
 fn tunnel_mac(subnet: Ipv4Net) -> Mac {
@@ -56,23 +52,25 @@ impl Plan {
     }
 
     /// Returns what the CNI configuration must be, given its `present` text. Other people's plugins in it are kept.
-    pub fn cni_config(&self, own: Ipv4Net, interface_mtu: u32, present: &str) -> String {
-        let mtu = interface_mtu.saturating_sub(VXLAN_OVERHEAD);
+    pub fn cni_config(&self, own: Ipv4Net, mtu: u32, present: &str) -> String {
         let values: [(&str, &dyn std::fmt::Display); 3] = [("BRIDGE", &BRIDGE), ("MTU", &mtu), ("SUBNET", &own)];
         with_chained_plugins(fill(crate::asset!("templates/pod-network.conflist"), &values), present)
     }
 
-    /// Returns the rules for `nft --file`. The tunnel accepts packets only from the nodes in `routes`.
-    pub fn pod_network_rules(&self, routes: &[PodRoute]) -> String {
-        let nodes: BTreeSet<_> = routes.iter().map(|route| route.node).chain([self.address()]).collect();
-        let nodes: Vec<_> = nodes.iter().filter(|node| node.is_ipv4()).map(ToString::to_string).collect();
-        let values: [(&str, &dyn std::fmt::Display); 8] = [
+    /// Returns the rules for `nft --file`. VXLAN is accepted only from the nodes that may send plain traffic.
+    pub fn pod_network_rules(&self, mesh: &Mesh, has_just_switched: bool) -> String {
+        let list = |others: &mut dyn Iterator<Item = IpAddr>| {
+            let nodes = BTreeSet::from_iter(others.chain([self.address()]).filter(IpAddr::is_ipv4));
+            Vec::from_iter(nodes.iter().map(ToString::to_string)).join(", ")
+        };
+        let values: [(&str, &dyn std::fmt::Display); 9] = [
             ("BRIDGE", &BRIDGE),
             ("POD_SUBNET", &self.config.cluster.pod_subnet),
             ("AGENT_PORT", &ports::AGENT),
             ("VXLAN_PORT", &ports::VXLAN),
             ("VXLAN_DEVICE", &VXLAN_DEVICE),
-            ("NODES", &nodes.join(", ")),
+            ("NODES", &list(&mut mesh.peers.iter().map(|peer| peer.address))),
+            ("PLAIN_SENDERS", &list(&mut mesh.plain_senders(has_just_switched))),
             ("ADDRESS", &self.address()),
             ("INTERFACE", &self.interface.name),
         ];
@@ -92,26 +90,65 @@ impl Plan {
     }
 
     /// Returns the `ip -batch` command for the service subnet's route. Without it, a node with no gateway cannot reach
-    /// Services.
+    /// Services. The table `default` is read last, so the route hides no host that a gateway leads to.
     pub fn service_route_command(&self) -> String {
         let (subnet, device) = (self.config.cluster.service_subnet, &self.interface.name);
-        format!("route replace {subnet} dev {device} src {} metric 4096\n", self.address())
+        format!("route replace {subnet} dev {device} src {} table default\n", self.address())
+    }
+
+    /// Returns the `ip -batch` command that drops traffic for pods without a route. It would leave through the gateway,
+    /// unencrypted.
+    pub fn blackhole_command(&self) -> String {
+        format!("route replace blackhole {} metric 4096\n", self.config.cluster.pod_subnet)
+    }
+
+    /// Returns the `ip -batch` commands that bring the routes to other nodes' pods in line with `mesh`. `present` is the
+    /// output of `ip route`.
+    pub fn route_commands(&self, mesh: &Mesh, present: &str) -> String {
+        let mut commands = format!("link set {VXLAN_DEVICE} mtu {}\n", mesh.vxlan_mtu());
+        if self.config.pod_encryption {
+            commands += &format!("link set {WIREGUARD_DEVICE} mtu {}\n", mesh.pod_mtu());
+        }
+        let wanted = BTreeSet::from_iter(mesh.peers.iter().filter(|it| it.link != Link::Cut).map(|it| it.subnet));
+        for line in present.lines() {
+            let device = line.split(' ').find(|word| [VXLAN_DEVICE, WIREGUARD_DEVICE].contains(word));
+            let subnet = line.split(' ').next().and_then(|word| word.parse::<Ipv4Net>().ok());
+            if let Some((subnet, device)) = subnet.filter(|subnet| !wanted.contains(subnet)).zip(device) {
+                commands += &format!("route delete {subnet} dev {device}\n");
+            }
+        }
+        for peer in &mesh.peers {
+            let (subnet, gateway, mac) = (peer.subnet, peer.subnet.network(), tunnel_mac(peer.subnet));
+            commands += &match peer.link {
+                Link::Plain => format!(
+                    "neighbor replace {gateway} lladdr {mac} dev {VXLAN_DEVICE} nud permanent\n\
+                     route replace {subnet} via {gateway} dev {VXLAN_DEVICE} onlink\n"
+                ),
+                Link::Encrypted => format!("route replace {subnet} dev {WIREGUARD_DEVICE}\n"),
+                Link::Cut => continue,
+            };
+        }
+        commands
     }
 }
 
-impl PodRoute {
-    /// Returns the `ip -batch` commands that route this subnet through the tunnel.
-    pub fn route_commands(&self) -> String {
-        let (subnet, gateway, mac) = (self.subnet, self.subnet.network(), tunnel_mac(self.subnet));
-        format!(
-            "neighbor replace {gateway} lladdr {mac} dev {VXLAN_DEVICE} nud permanent\n\
-             route replace {subnet} via {gateway} dev {VXLAN_DEVICE} onlink\n"
-        )
-    }
+/// Returns the `ip -batch` commands that create the WireGuard device. Other nodes accept only addresses of the node's
+/// pod subnet from it, so it has the same address as the VXLAN device.
+pub fn wireguard_commands(own: Ipv4Net) -> String {
+    format!(
+        "link add {WIREGUARD_DEVICE} type wireguard\n\
+         address add {}/32 dev {WIREGUARD_DEVICE}\n\
+         link set {WIREGUARD_DEVICE} up\n",
+        own.network()
+    )
+}
 
-    /// Returns the `bridge -batch` command that forwards this subnet's traffic to its node.
-    pub fn forwarding_command(&self) -> String {
-        format!("fdb replace {} dev {VXLAN_DEVICE} dst {} self permanent\n", tunnel_mac(self.subnet), self.node)
+impl Mesh<'_> {
+    /// Returns the `bridge -batch` commands that send each subnet's VXLAN traffic to its node.
+    pub fn forwarding_commands(&self) -> String {
+        let plain =
+            self.peers.iter().filter(|peer| peer.link == Link::Plain).map(|it| (tunnel_mac(it.subnet), it.address));
+        plain.map(|(mac, node)| format!("fdb replace {mac} dev {VXLAN_DEVICE} dst {node} self permanent\n")).collect()
     }
 }
 

@@ -241,8 +241,19 @@ fn no_static_pod_contains_a_proxy_login() {
 
 #[test]
 fn the_tunnel_accepts_only_nodes_and_uses_no_named_set() {
-    let route = PodRoute { subnet: "10.244.1.0/24".parse().unwrap(), node: [10, 0, 0, 21].into() };
-    let rules = control_plane(json!({})).pod_network_rules(&[route]);
+    use crate::decisions::join::{AdmittedNode, Encryption, NodeInventory, PublicKey, SelfReport};
+
+    let (plan, own, greeted) = (control_plane(json!({})), "10.244.0.0/24".parse().unwrap(), Default::default());
+    let nodes = NodeInventory { admitted: [("w1".to_owned(), AdmittedNode::example(21))].into(), ..Default::default() };
+    let encryption = Some(Encryption { key: PublicKey([0; 32]), is_switching: false });
+    let reports = [SelfReport::example(), SelfReport { encryption, ..SelfReport::example() }];
+    let [plain, encrypting] = reports.each_ref().map(|report| Mesh::of(report, own, &nodes, &greeted));
+    assert!(plan.pod_network_rules(&encrypting, false).contains("ip saddr { 10.0.0.11 } ip daddr 10.0.0.11 accept"));
+    let present = "10.244.0.0/24 dev cni0 scope link\n10.244.21.0/24 via 10.244.21.0 dev kimg-vxlan onlink\n";
+    let deletes = |mesh| plan.route_commands(mesh, present).matches("route delete").count();
+    assert_eq!([&plain, &encrypting].map(deletes), [0, 1]);
+
+    let rules = plan.pod_network_rules(&plain, false);
     assert!(rules.contains("ip saddr { 10.0.0.11, 10.0.0.21 } ip daddr 10.0.0.11 accept") && !rules.contains('@'));
     for rules in [&rules, crate::asset!("templates/metadata-guard.nft")] {
         assert!(!rules.lines().any(|line| ["set ", "map "].iter().any(|word| line.trim().starts_with(word))));

@@ -13,6 +13,7 @@ pub use self::{
 };
 use super::rollout::{Disruption, Obstacle, QuorumRule};
 use crate::{
+    api::update::ImageNames,
     formats::update::Manifest,
     values::{
         name::Name,
@@ -149,6 +150,10 @@ fn step_for(
         from: slots.running.clone(),
         to: update.release.clone(),
         drain: !choices.no_drain && !runs_update && registration.is_ready && has_other_nodes,
+        kept_images: match choices.allow_dropped_images || runs_update || !node.roles.runs_kubelet() {
+            true => ImageNames::new(),
+            false => images::to_keep(survey, slots, &update.release),
+        },
         one_way: false,
     }))
 }

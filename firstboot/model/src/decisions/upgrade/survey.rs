@@ -48,4 +48,6 @@ pub struct ImageUse {
     /// A pod, or a controller such as a Deployment.
     pub user: String,
     pub node: Option<String>,
+    /// Whether the next image's manifests or a controller will change the object, so that nobody need do so by hand.
+    pub is_managed: bool,
 }

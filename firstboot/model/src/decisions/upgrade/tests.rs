@@ -31,6 +31,7 @@ fn node(name: &str, kubernetes: &str) -> Node {
             slot_size: 1 << 30,
             staged: None,
             phase: Phase::Settled,
+            kept_images: ImageNames::new(),
             etcd,
         }),
         registration: roles.runs_kubelet().then_some(registration),
@@ -198,7 +199,8 @@ fn an_image_stays_for_as_long_as_something_needs_it() {
         for name in nodes {
             slots(&mut survey, name).running.containers.insert("app:1".into());
         }
-        let used = ImageUse { image: "app:1".into(), user: "its user".into(), node: user_on.map(String::from) };
+        let node = user_on.map(String::from);
+        let used = ImageUse { image: "app:1".into(), user: "its user".into(), node, is_managed: true };
         Survey { image_uses: Ok(vec![used]), ..survey }
     };
     let edge = &both("1.33.5")[1..];
@@ -207,6 +209,24 @@ fn an_image_stays_for_as_long_as_something_needs_it() {
     assert_eq!(outcome(&baked_on(&["w1", "cp1"], Some("cp1")), edge, &Choices::default()), "w1 w2 w3");
     let allowed = Choices { allow_dropped_images: true, ..Choices::default() };
     assert_eq!(outcome(&baked_on(&["w1"], Some("w1")), edge, &allowed), "w1 w2 w3");
+}
+
+#[test]
+fn nodes_keep_a_copy_of_an_image_that_only_the_old_manifests_use() {
+    let kept = |is_managed, is_baked| {
+        let (mut survey, mut update) = (usual(), manifest("edge", "1.33.4", ETCD));
+        (update.release.id, update.release.kimg_version) = (Digest::of("next"), Some("0.2.0".into()));
+        let w1 = slots(&mut survey, "w1");
+        w1.running.kimg_version = update.release.kimg_version.clone();
+        let own = if is_baked { &mut w1.running.containers } else { &mut w1.kept_images };
+        own.extend(["app:1".into(), "unused:1".into()]);
+        survey.image_uses =
+            Ok(vec![ImageUse { image: "app:1".into(), user: "its user".into(), node: None, is_managed }]);
+        let plan = plan(&survey, &[update], &Choices::default()).map_err(|refusals| refusals[0].code.clone())?;
+        Ok(String::from_iter(plan.steps.into_iter().flat_map(|step| step.kept_images)))
+    };
+    assert_eq!([kept(true, true), kept(true, false), kept(false, false)], [0; 3].map(|_| Ok("app:1".to_owned())));
+    assert_eq!(kept(false, true), Err(Code::UpdateDropsImage));
 }
 
 proptest! {

@@ -57,6 +57,13 @@ pub fn unavailability(object: &Value) -> Option<String> {
     }
 }
 
+/// Whether this is a Service that waits for a load balancer. It still works inside the cluster.
+pub fn lacks_address(object: &Value) -> bool {
+    object["kind"] == "Service"
+        && object["spec"]["type"] == "LoadBalancer"
+        && object["status"]["loadBalancer"]["ingress"][0].is_null()
+}
+
 /// Returns the URL query that selects a workload's pods.
 pub fn pod_selector(object: &Value) -> Option<String> {
     if object["kind"] == "Pod" {

@@ -1,19 +1,25 @@
-//! The user's Kubernetes manifests: which images they need, and when a node applies them.
+//! The user's Kubernetes manifests: their objects, and the images that these need.
 
 mod hook;
 mod mentions;
+mod name;
 mod release;
 mod walk;
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value as Json;
 
-use self::walk::{is_for_windows, items, place, text};
 pub use self::{
     hook::{Hook, Seen, Verdict},
     mentions::Mention,
+    name::{Inventory, ObjectName},
     release::{RELEASES_PATH, Release, Releases, Run, Step},
+};
+use self::{
+    name::CRD,
+    walk::{is_for_windows, items, place, text},
 };
 use crate::values::yaml::{self, Node, Value};
 
@@ -24,8 +30,6 @@ pub const MAX_DATA_SIZE: usize = 1 << 20;
 pub const DEFINITIONS_PATH: &str = "/usr/lib/kimg/manifests/definitions.json";
 /// A `List` of all other objects.
 pub const OBJECTS_PATH: &str = "/usr/lib/kimg/manifests/objects.json";
-
-const CRD: &str = "CustomResourceDefinition";
 
 /// A Kubernetes object from a manifest, with the images that it uses.
 #[derive(Clone, Debug)]
@@ -147,7 +151,7 @@ impl Object {
 
     /// Whether this is a CRD or Namespace, which must be applied before other objects.
     pub fn is_definition(&self) -> bool {
-        self.kind() == CRD || self.kind() == "Namespace"
+        ObjectName::of(&self.json).is_definition()
     }
 
     /// Whether this is a Helm hook that does not run on install. `helm template` also prints tests and uninstall jobs.
@@ -178,9 +182,8 @@ impl Object {
         !self.is_custom() && !is_camel_case
     }
 
-    /// Whether this is a custom resource. Built-in API groups have no dot, or end in `.k8s.io`.
     pub fn is_custom(&self) -> bool {
-        group(&self.json).is_some_and(|group| group.contains('.') && !group.ends_with(".k8s.io"))
+        ObjectName::of(&self.json).is_custom()
     }
 
     /// Whether this looks like part of an operator, which may start pods from images that no manifest names.
@@ -202,8 +205,15 @@ impl Object {
     }
 }
 
-fn group(object: &Json) -> Option<&str> {
-    Some(object["apiVersion"].as_str()?.split_once('/')?.0)
+/// Moves a Secret's `stringData` into its `data`. After an apply, a key that `stringData` has lost would stay in the cluster.
+pub fn encode_string_data(object: &mut Json) {
+    let is_secret = Secret::of(object).is_some() && (object["data"].is_object() || object["data"].is_null());
+    let texts = object.as_object_mut().filter(|it| is_secret && it.get("stringData").is_some_and(Json::is_object));
+    if let Some(Json::Object(texts)) = texts.and_then(|fields| fields.remove("stringData")) {
+        for (key, text) in texts {
+            object["data"][key] = BASE64_STANDARD.encode(text.as_str().unwrap_or_default()).into();
+        }
+    }
 }
 
 /// A Secret in the manifests. It prints as `NAMESPACE/NAME`.
@@ -213,7 +223,7 @@ impl<'a> Secret<'a> {
     const VALUES: [&'static str; 2] = ["data", "stringData"];
 
     pub fn of(object: &'a Json) -> Option<Self> {
-        (object["kind"] == "Secret" && group(object).is_none()).then_some(Self(object))
+        (object["kind"] == "Secret" && object["apiVersion"] == "v1").then_some(Self(object))
     }
 
     /// Whether any value is non-empty. An empty value is a placeholder for a controller or the user to fill in.
@@ -221,8 +231,9 @@ impl<'a> Secret<'a> {
         self.values().any(|(_, value)| !value.is_null() && value != "")
     }
 
-    pub fn api_path(&self) -> String {
-        format!("/api/v1/namespaces/{}/secrets/{}", self.namespace(), self.name())
+    /// Returns a key whose value is not text. The API server would refuse it, and quote the value.
+    pub fn key_without_text(&self) -> Option<&str> {
+        self.values().find(|(_, value)| !value.is_string() && !value.is_null()).map(|(key, _)| key.as_str())
     }
 
     /// Whether applying this would replace a value in the `live` Secret that was not written by `manager`.
@@ -253,48 +264,6 @@ impl<'a> Secret<'a> {
 impl fmt::Display for Secret<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}/{}", self.namespace(), self.name())
-    }
-}
-
-/// Returns the objects that `kubectl apply --output=name` did not print, and so did not apply.
-pub fn refused(objects: &[Json], printed: &str) -> Vec<Json> {
-    let name = |object: &Json| {
-        let kind = object["kind"].as_str().unwrap_or_default().to_ascii_lowercase();
-        let group = group(object).map(|group| format!(".{group}")).unwrap_or_default();
-        format!("{kind}{group}/{}", object["metadata"]["name"].as_str().unwrap_or_default())
-    };
-    // The output has no namespaces, so objects with the same name count as applied only when all of them are.
-    let mut missing = BTreeMap::<String, isize>::new();
-    objects.iter().for_each(|object| *missing.entry(name(object)).or_default() += 1);
-    printed.lines().for_each(|line| *missing.entry(line.to_owned()).or_default() -= 1);
-    objects.iter().filter(|object| missing[&name(object)] > 0).cloned().collect()
-}
-
-/// Whether kubectl's error output says that this Job exists with another pod template. The template is immutable, so
-/// the old Job must be replaced.
-pub fn is_outdated_job(object: &Json, stderr: &str) -> bool {
-    let is_invalid = format!("{} is invalid", object["metadata"]["name"]);
-    let is_about_it =
-        |line: &str| line.contains("Job") && line.contains(&is_invalid) && line.contains("field is immutable");
-    object["kind"] == "Job" && group(object) == Some("batch") && stderr.lines().any(is_about_it)
-}
-
-/// The facts from which a starting control plane decides whether to apply its image's manifests.
-#[derive(Clone, Copy, Debug)]
-pub struct History {
-    /// Whether this image's manifests were ever applied to the cluster.
-    pub ever_applied: bool,
-    /// Whether they are the manifests that were applied most recently.
-    pub applied_last: bool,
-    /// Whether the node ran a different image before this boot.
-    pub image_changed: bool,
-}
-
-impl History {
-    /// Whether to apply the manifests: in a new cluster, and after an upgrade or rollback. A reboot does not apply
-    /// them, because that could undo the user's changes or a rolling upgrade.
-    pub fn should_apply(self) -> bool {
-        !self.ever_applied || (self.image_changed && !self.applied_last)
     }
 }
 
@@ -367,13 +336,6 @@ items:
     }
 
     #[test]
-    fn only_refused_objects_are_left_and_equal_names_count_together() {
-        let objects: Vec<_> = parse("m.yaml", WORKLOADS).unwrap().into_iter().map(|object| object.json).collect();
-        assert_eq!(refused(&objects, "cronjob.batch/nightly\npod/p\n"), objects[1..]);
-        assert_eq!(refused(&objects, "pod/p\nconfigmap/settings\npod/p\n"), objects[..1]);
-    }
-
-    #[test]
     fn a_secret_does_not_overwrite_a_value_that_someone_else_wrote() {
         use serde_json::json;
 
@@ -397,19 +359,5 @@ items:
     fn a_values_file_is_refused() {
         let error = parse("values.yaml", "\nreplicas: 2\n").unwrap_err();
         assert_eq!(error, "values.yaml:2: this is not a Kubernetes object, because it has no apiVersion");
-    }
-
-    #[test]
-    fn only_a_new_cluster_an_upgrade_or_a_rollback_applies() {
-        for (occasion, ever_applied, applied_last, image_changed, applies) in [
-            ("a new cluster", false, false, false, true),
-            ("a reboot", true, true, false, false),
-            ("the first upgraded node", false, false, true, true),
-            ("the second upgraded node", true, true, true, false),
-            ("an old node rebooting during an upgrade", true, false, false, false),
-            ("a rollback", true, false, true, true),
-        ] {
-            assert_eq!(History { ever_applied, applied_last, image_changed }.should_apply(), applies, "{occasion}");
-        }
     }
 }

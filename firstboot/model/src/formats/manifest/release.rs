@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::hook::{Hook, Seen};
+use super::{
+    hook::{Hook, Seen},
+    name::Inventory,
+};
 use crate::values::digest::Digest;
 
 /// The file with the image's [`Releases`]. Their namespaces and CRDs are with the other definitions.
@@ -34,30 +37,27 @@ pub enum Step<'a> {
     Delete(Vec<Json>),
 }
 
-/// How far the control planes have got with one image's release. They share it in the cluster, so that a hook runs once.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// How far the control planes have got with one release. They share it in the cluster, so that a hook runs once.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Run {
-    pub image: Digest,
-    /// Counts the runs of this release.
-    number: u32,
     /// The digest of the release that was last applied to its end, before this run.
     before: Option<Digest>,
     /// The digest of this run's release, once the run has ended.
     after: Option<Digest>,
     pub step: usize,
     pub seen: Seen,
+    /// The objects of this step that were refused, once it has been tried.
+    pub refused: Option<Inventory>,
 }
 
 impl Run {
-    /// Starts a run for `image`, after the `last` one, which may not have ended.
-    pub fn following(last: Option<&Self>, image: Digest) -> Self {
-        let number = last.map_or(1, |last| last.number.wrapping_add(1));
-        let before = last.and_then(|last| last.after.or(last.before));
-        Self { image, number, before, after: None, step: 0, seen: Seen::Nothing }
+    /// Starts the run after this one, which may not have ended.
+    pub fn successor(&self) -> Self {
+        Self { before: self.after.or(self.before), ..Self::default() }
     }
 
     pub fn at_next_step(&self) -> Self {
-        Self { step: self.step + 1, seen: Seen::Nothing, ..self.clone() }
+        Self { step: self.step + 1, seen: Seen::Nothing, refused: None, ..self.clone() }
     }
 
     pub fn having_seen(&self, seen: Seen) -> Self {
@@ -70,11 +70,6 @@ impl Run {
 
     pub fn has_ended(&self) -> bool {
         self.after.is_some()
-    }
-
-    /// Returns a label value that no other step or run of this release has.
-    pub fn stamp(&self) -> String {
-        format!("{}-{}", self.number, self.step)
     }
 }
 
@@ -151,7 +146,7 @@ mod tests {
     fn install_hooks_run_until_an_installation_has_ended_and_upgrade_hooks_only_for_a_change() {
         let install = "apply account script, run create, delete create account, apply app, run greet";
         let upgrade = "apply account, run migrate, delete account, apply app";
-        let (mut last, mut stamps) = (None, std::collections::BTreeSet::new());
+        let mut last = Run::default();
         for (occasion, version, ends, steps) in [
             ("a new cluster, where a hook fails", "1", false, install),
             ("a corrected chart", "2", true, install),
@@ -160,10 +155,9 @@ mod tests {
             ("back from that", "2", true, "apply app"),
             ("another new chart", "4", true, upgrade),
         ] {
-            let (release, run) = (release(version), Run::following(last.as_ref(), Digest::of(occasion)));
+            let (release, run) = (release(version), last.successor());
             assert_eq!(described(&release, &run), steps, "{occasion}");
-            assert!(stamps.insert(run.stamp()) && stamps.insert(run.at_next_step().stamp()));
-            last = Some(if ends { run.ended(&release) } else { run });
+            last = if ends { run.ended(&release) } else { run };
         }
     }
 }

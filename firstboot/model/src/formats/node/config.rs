@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use time::OffsetDateTime;
 
 use super::{addons::AddonSettings, components::Components, edition::Edition, proxy::Proxy};
@@ -76,6 +77,12 @@ pub struct NodeConfig {
     /// The contents of `control-plane-files`. Only control planes get them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<FileName, Secret>,
+    /// The cluster file's objects, as a JSON list. Only control planes get them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manifests: Option<Secret>,
+    /// Only nodes with kubelet get this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pod_encryption: bool,
     /// The number of nodes without etcd, if all nodes are declared. Only etcd nodes get it: once that many nodes have
     /// reported to them, they need not wait for more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -133,6 +140,14 @@ impl NodeConfig {
                 "the seed's `kimg:` key has an unreadable credential or lacks a key",
                 remedy,
             )
+        })
+    }
+
+    /// Returns the cluster file's objects.
+    pub fn objects(&self) -> Result<Vec<Value>, Problem> {
+        // serde's message could quote a secret.
+        serde_json::from_slice(self.manifests.as_ref().map_or("[]", Secret::expose).as_bytes()).map_err(|_| {
+            Problem::new(Code::SeedDamaged, "the seed's `manifests` cannot be read", "Use the seed as kimg wrote it")
         })
     }
 

@@ -66,8 +66,12 @@ impl Release {
             kubernetes: image.kubernetes.version,
             etcd: etcd.parse().map_err(|_| format!("etcd's version `{etcd}` is not three numbers"))?,
             containers: image.containers.iter().flat_map(|baked| baked.names.clone()).collect(),
-            kimg_version: Some(image.kimg_version.clone()).filter(|version| !version.starts_with("0.1.")),
+            kimg_version: Some(image.kimg_version.clone()).filter(|_| !image.is_of_first_release()),
         })
+    }
+
+    pub fn is_of_first_release(&self) -> bool {
+        self.kimg_version.is_none()
     }
 
     pub fn label(&self) -> String {
@@ -157,6 +161,8 @@ impl Manifest {
 impl Part {
     /// The part that is written to the slot's partition. All other parts are files in the slot's folder on the ESP.
     pub const ROOT: &str = "root";
+    /// The image's Kubernetes objects as gzipped JSON, for an upgrade's plan. An image without any has no such part.
+    pub const OBJECTS: &str = "objects.json.gz";
 }
 
 fn damaged(how: &str) -> Problem {
