@@ -42,7 +42,7 @@ fn a_mistake_is_named_without_the_secret_and_nothing_is_written() {
         (SECRET.replace("hush", "271828"), "a.yaml:1: `password` of the Secret database is not text"),
         (format!("{SECRET}---\n{SECRET}"), "a.yaml:7: the Secret database is also in"),
         ("password: hush\n".to_owned(), "a.yaml:1: this is not a Kubernetes object"),
-        (SECRET.replace("hush", "\"hush"), "a.yaml:"),
+        (SECRET.replace("hush", "\"hush"), "a.yaml line 5"),
         (SECRET.replace("Secret", "secret"), "a.yaml:1: Kubernetes has no kind \"secret\""),
         (String::new(), "a.yaml contains no object"),
         (large, "hold more than 256"),
