@@ -8,6 +8,8 @@ const WEIGHT: &str = "helm.sh/hook-weight";
 const DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
 /// The label that tells a hook's Job or Pod from the one that an earlier run left.
 const RUN_LABEL: &str = "kimg.local/hook-run";
+/// The least seconds for which a finished Job stays. One that deleted itself at once could fail unseen.
+const SHORTEST_TTL: u64 = 60;
 /// Helm drops a hook that names an event outside this list.
 const KNOWN_EVENTS: [&str; 10] = [
     "pre-install",
@@ -107,6 +109,9 @@ impl<'a> Hook<'a> {
             labels.take();
         }
         labels[RUN_LABEL] = stamp.into();
+        if let Some(seconds) = object["spec"]["ttlSecondsAfterFinished"].as_u64() {
+            object["spec"]["ttlSecondsAfterFinished"] = seconds.max(SHORTEST_TTL).into();
+        }
         object
     }
 
@@ -193,5 +198,6 @@ mod tests {
         let job = json!({ "spec": { "ttlSecondsAfterFinished": 0 } });
         let verdicts = [Seen::Nothing, Seen::Running, Seen::Failed].map(|seen| Hook(&job).verdict(None, "1-0", seen));
         assert_eq!(verdicts, [Verdict::Create, Verdict::Succeeded, Verdict::Create]);
+        assert_eq!(Hook(&job).stamped("1-0")["spec"]["ttlSecondsAfterFinished"], 60);
     }
 }
