@@ -122,6 +122,11 @@ impl Api {
         }
     }
 
+    /// Returns a ConfigMap of `kube-system`, or null if there is none.
+    pub fn config_map(&self, name: &str) -> Result<Value> {
+        Ok(self.get(&format!("/api/v1/namespaces/kube-system/configmaps/{name}"))?.unwrap_or_default())
+    }
+
     /// Returns what a server-side apply would make of an object. The inner error is the server's `Status`.
     pub fn try_apply(&self, path: &str, query: &str, object: &Value) -> Result<Result<Value, Value>> {
         let request = self.request(Method::PATCH, &format!("{path}?{query}&dryRun=All"));

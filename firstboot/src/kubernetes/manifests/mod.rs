@@ -105,10 +105,11 @@ impl Manifests {
         if sets.is_empty() {
             return Ok(None);
         }
+        let mut client = Client::new(&self.api);
         if is_open(&Source::ClusterFile, &stored.ledger) {
-            self.hand_back(stored)?;
+            self.hand_back(stored, &mut client)?;
         }
-        let left = round::run(&sets, stored, &self.api)?;
+        let left = round::run(&sets, stored, client)?;
         for (source, contents) in sets.iter().filter(|(source, _)| !is_open(source, &stored.ledger)) {
             let whose = if *source == Source::ClusterFile { "cluster file" } else { "image" };
             self.progress.note(&format!("applied the {whose}'s manifests: {} objects", contents.lasting().count()));
@@ -117,13 +118,13 @@ impl Manifests {
     }
 
     /// Gives the image's objects back their baked form, once the cluster file no longer replaces them.
-    fn hand_back(&self, stored: &mut Stored) -> Result<()> {
+    fn hand_back(&self, stored: &mut Stored, client: &mut Client) -> Result<()> {
         let (file, image) = (&Source::ClusterFile, &self.image_source());
         let dropped = stored.ledger.dropped(file, &Inventory::of(&self.plan.config.objects()?));
         if dropped.is_empty() || !stored.ledger.passes.contains_key(image) {
             return Ok(());
         }
-        let (mut client, mut refused) = (Client::new(&self.api), Inventory::default());
+        let mut refused = Inventory::default();
         for baked in self.contents(image)?.lasting().filter(|baked| manifests::is_replaced(baked, &dropped)) {
             let name = ObjectName::of(baked);
             stored.change(image, &self.api, &mut |pass| pass.owned.insert(&name))?;
@@ -132,7 +133,6 @@ impl Manifests {
                 client.apply_all(&mut [object].into_iter(), None, source, &mut refused)?;
             }
         }
-        client.complaints.iter().for_each(|complaint| self.progress.note(&format!("the API refused {complaint}")));
         Ok(())
     }
 

@@ -14,7 +14,6 @@ use super::{
     client::Client,
     stored::Stored,
 };
-use crate::kubernetes::api::Api;
 
 const QUOTED_REFUSALS: usize = 3;
 
@@ -26,8 +25,10 @@ pub struct Left {
     pub hook: Option<String>,
 }
 
-pub fn run(sets: &[(Source, Contents)], stored: &mut Stored, api: &Api) -> Result<Left> {
-    let (mut client, mut left, mut failed_hook) = (Client::new(api), Left::default(), None);
+/// `client` has the complaints about objects that the cluster file could not hand back to the image.
+pub fn run(sets: &[(Source, Contents)], stored: &mut Stored, mut client: Client) -> Result<Left> {
+    let (api, mut left, mut failed_hook) = (client.api, Left::default(), None);
+    let is_handed_back = client.complaints.is_empty();
     let mut refused = vec![Inventory::default(); sets.len()];
     // The cluster file's Secret may need a chart's namespace, and the chart's hook may need that Secret.
     for are_definitions in [true, false] {
@@ -50,7 +51,9 @@ pub fn run(sets: &[(Source, Contents)], stored: &mut Stored, api: &Api) -> Resul
             }
         }
         // A refusal does not delay pruning, because a dropped object may hold a port or name that its successor needs.
-        if !has_open_hook && (is_applied || !client.is_undecided) {
+        // But pruning would forget the objects that are still to be handed back.
+        let must_wait = has_open_hook || *source == Source::ClusterFile && !is_handed_back;
+        if !must_wait && (is_applied || !client.is_undecided) {
             prune(source, contents, is_applied, stored, &mut client)?;
         }
     }

@@ -11,7 +11,6 @@ use kimg_model::{
     },
     formats::node::AddonSettings,
 };
-use serde_json::Value;
 
 use crate::{
     folder::Folder,
@@ -24,7 +23,7 @@ pub fn plan(folder: &Folder, wanted: &AddonSettings, drops_edits: bool) -> Resul
     let read = |api: &Api| {
         let changes = record(api)?.settings.changes_to(wanted);
         let replaced = changes.iter().filter(|part| part.is_config()).map(|part| part.addon());
-        let replaced = replaced.map(|addon| Ok((addon, config_map(api, addon.name())?))).collect::<Result<Vec<_>>>()?;
+        let replaced = replaced.map(|addon| Ok((addon, api.config_map(addon.name())?))).collect::<Result<Vec<_>>>()?;
         Ok((changes, replaced))
     };
     let (changes, replaced) =
@@ -81,12 +80,6 @@ fn check_pods(addon: Addon, wanted: &AddonSettings, pods: &[Pod]) -> Result<()> 
 
 fn record(api: &Api) -> Result<AddonRecord> {
     let [name, key] = addons::RECORD;
-    let stored = config_map(api, name)?;
+    let stored = api.config_map(name)?;
     Ok(stored["data"][key].as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default())
-}
-
-/// Returns a ConfigMap of `kube-system`, or null if there is none.
-fn config_map(api: &Api, name: &str) -> Result<Value> {
-    let path = format!("/api/v1/namespaces/kube-system/configmaps?fieldSelector=metadata.name%3D{name}");
-    Ok(api.list(&path)?.pop().unwrap_or_default())
 }

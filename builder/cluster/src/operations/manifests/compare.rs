@@ -57,7 +57,7 @@ impl fmt::Display for Difference {
 }
 
 pub fn ledger(api: &Api) -> Result<Ledger> {
-    let stored = api.get(&format!("/api/v1/namespaces/kube-system/configmaps/{LEDGER}"))?.unwrap_or_default();
+    let stored = api.config_map(LEDGER)?;
     Ok(Ledger::read(&serde_json::from_value(stored["data"].clone()).unwrap_or_default()))
 }
 
