@@ -22,6 +22,9 @@ use crate::{
     system::{files, machine::Machine, systemd},
 };
 
+/// Where `etcd.service` gives the user `etcd` a copy of [`ETCD_KEY`].
+const KEY_COPY: &str = "/run/credentials/etcd.service/key";
+
 pub fn start(machine: &Machine, settings: &Settings, bootstrap: &Bootstrap) -> Result<()> {
     files::write(machine.path(ETCD_FLAGS), flags(settings, bootstrap)?, files::PRIVATE)?;
     machine.systemd.start(systemd::ETCD)
@@ -74,11 +77,16 @@ fn flags(settings: &Settings, bootstrap: &Bootstrap) -> Result<String> {
             format!("--{port}client-cert-auth=true"),
             format!("--{port}trusted-ca-file={ETCD_CA}"),
             format!("--{port}cert-file={ETCD_CERTIFICATE}"),
-            format!("--{port}key-file={ETCD_KEY}"),
+            format!("--{port}key-file={KEY_COPY}"),
         ]);
     }
     check_extra_args(settings)?;
-    flags.extend(settings.extra_args.iter().map(|(name, value)| format!("--{name}={value}")));
+    flags.extend(
+        settings
+            .extra_args
+            .iter()
+            .map(|(name, value)| format!("--{name}={}", if value == ETCD_KEY { KEY_COPY } else { value })),
+    );
     Ok(flags.join("\n") + "\n")
 }
 

@@ -54,7 +54,12 @@ pub fn inputs(firstboot: &Firstboot) -> Vec<(&'static Path, Digest)> {
 pub fn tree(image: &Image, firstboot: &Firstboot, below: &Tree, store: &Store) -> Result<Tree> {
     let mut layer = Editor::new(below, store)?;
     for file in embedded(&NODE) {
-        let mode = if file.contents().starts_with(b"#!") { 0o755 } else { 0o644 };
+        let mode = match file.contents().starts_with(b"#!") {
+            true => 0o755,
+            // Item 4.1.1 of the CIS benchmark.
+            false if file.path().ends_with("kubelet.service") => 0o600,
+            false => 0o644,
+        };
         layer.write(Path::new("/").join(file.path()), file.contents(), mode)?;
         if let Ok(plugin) = file.path().strip_prefix("usr/lib/cni") {
             layer.write(Path::new(LINKED_PLUGINS).join(plugin), file.contents(), mode)?;

@@ -55,6 +55,12 @@ const NEWER_SETTINGS: &[NewerSetting] = &[
         format: 2,
         is_used: |revision| revision.config.pod_encryption,
     },
+    NewerSetting {
+        name: "profile",
+        description: "`profile`",
+        format: 2,
+        is_used: |revision| revision.config.profile.is_some(),
+    },
 ];
 
 /// Returns the names of the newer settings that this release supports.

@@ -94,7 +94,7 @@ fn readers(change: &SettingChange, settings: &Settings) -> Vec<Service> {
         // These addresses are exempt from the proxy, so they are in containerd's environment.
         ["vip"] | ["API", "name", ..] if settings.proxy.is_some() => vec![Containerd, ControlPlane],
         ["components" | "control-plane-files" | "vip", ..] | ["API", "name", ..] => vec![ControlPlane],
-        ["certificate-lifetime"] => vec![ControlPlane, Kubelet],
+        ["certificate-lifetime" | "profile"] => vec![ControlPlane, Kubelet],
         ["proxy"] => vec![Containerd, ControlPlane],
         _ => Vec::new(),
     }

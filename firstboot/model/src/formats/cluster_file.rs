@@ -23,6 +23,7 @@ use crate::values::{
     mac::Mac,
     name::{Host, Name},
     peer::Peer,
+    profile::Profile,
     roles::{Role, Roles},
 };
 
@@ -103,6 +104,9 @@ with_settings! {
         /// Whether pod traffic between nodes goes through WireGuard.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         pub pod_encryption: bool,
+        /// Hardening that is not the default. The only profile is `cis`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub profile: Option<Profile>,
         /// Free addresses in the nodes' subnet, which the add-on `load-balancer` gives to Services.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub load_balancer_addresses: Vec<AddressRange>,

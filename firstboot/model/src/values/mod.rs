@@ -17,6 +17,7 @@ pub mod paths;
 pub mod peer;
 pub mod ports;
 pub mod problem;
+pub mod profile;
 pub mod releases;
 pub mod roles;
 pub mod secret;

@@ -221,7 +221,8 @@ impl ClusterFile {
             tables.filter(|(.., settings)| !settings.components.is_empty()).flat_map(|(table, roles, own)| {
                 let scope = Scope { cluster: Some(self), kubernetes: None, roles };
                 let faults = scope.idle_tables(&own.components).into_iter().chain(scope.faults(&own.components));
-                faults.map(move |fault| Mistake::of(fault, &table, "components"))
+                let against_profile = self.profile.map(|it| it.faults(&own.components)).unwrap_or_default();
+                faults.chain(against_profile).map(move |fault| Mistake::of(fault, &table, "components"))
             });
         found.0.extend(mistakes.take(MAX_COMPONENT_MISTAKES));
     }

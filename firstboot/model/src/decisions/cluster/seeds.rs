@@ -302,6 +302,7 @@ impl IssuedCredentials {
             files: BTreeMap::new(),
             manifests: None,
             pod_encryption: cluster.pod_encryption && roles.runs_kubelet(),
+            profile: cluster.profile.filter(|_| roles.runs_kubelet()),
             nodes_without_etcd,
             operator_ca: keys.operator_ca.certificate.clone(),
             kubernetes_ca: keys.control_plane.kubernetes_ca.certificate.clone(),

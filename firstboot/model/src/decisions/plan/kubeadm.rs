@@ -97,7 +97,10 @@ impl Plan {
             // Without this, open watches keep the server, and so the node's shutdown, waiting until it is killed.
             ("shutdown-watch-termination-grace-period", "2s"),
         ];
-        let component = |own: &[(&str, &str)], users: &Flags| json!({ "extraArgs": extra_args(own, users), "extraVolumes": self.extra_volumes(users, files) });
+        let component = |own: &[(&str, &str)], users: &Flags| {
+            let arguments = extra_args(&[own, &[("profiling", "false")]].concat(), users);
+            json!({ "extraArgs": arguments, "extraVolumes": self.extra_volumes(users, files) })
+        };
         let mut api_server = component(&api_server, &components.api_server_flags());
         api_server["certSANs"] = names.into();
         json!({

@@ -14,6 +14,7 @@ use crate::{
     },
     values::{
         name::{Host, Name},
+        profile::Profile,
         roles::Role,
         secret::Secret,
     },
@@ -46,9 +47,10 @@ impl Plan {
         self.config.cluster.certificate_lifetime.0
     }
 
-    /// Returns the recipe's component settings, overridden by the seed's.
+    /// Returns the recipe's component settings, overridden by the profile's and then by the seed's.
     pub fn components(&self) -> Components {
-        self.image.components.clone().overlaid(&self.config.components)
+        let of_profile = self.config.profile.map(Profile::components).unwrap_or_default();
+        self.image.components.clone().overlaid(&of_profile).overlaid(&self.config.components)
     }
 
     /// Returns warnings about the node's component settings. They are not errors, because an earlier release accepted

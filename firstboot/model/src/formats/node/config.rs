@@ -21,6 +21,7 @@ use crate::{
         name::{Host, Name},
         peer::Peer,
         problem::{Code, Problem},
+        profile::Profile,
         roles::Role,
         secret::Secret,
         versioned::check_format,
@@ -83,6 +84,9 @@ pub struct NodeConfig {
     /// Only nodes with kubelet get this.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pod_encryption: bool,
+    /// Only nodes with kubelet get this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Profile>,
     /// The number of nodes without etcd, if all nodes are declared. Only etcd nodes get it: once that many nodes have
     /// reported to them, they need not wait for more.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -70,6 +70,11 @@ fn is_same_flag(one: &str, other: &str) -> bool {
 }
 
 impl Flags {
+    /// Whether a value is a false boolean, as Go parses it.
+    pub fn is_off(value: &str) -> bool {
+        ["0", "f", "false"].iter().any(|word| value.eq_ignore_ascii_case(word))
+    }
+
     fn values(&self, name: &str) -> impl Iterator<Item = &str> {
         self.0.iter().filter(move |(flag, _)| is_same_flag(flag, name)).flat_map(|(_, values)| values.iter())
     }

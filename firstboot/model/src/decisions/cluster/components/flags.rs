@@ -35,9 +35,8 @@ struct Flag<'a> {
 }
 
 impl Flag<'_> {
-    /// Whether the value is a false boolean, as Go parses it.
     fn is_off(&self) -> bool {
-        ["0", "f", "false"].iter().any(|word| self.value.eq_ignore_ascii_case(word))
+        Flags::is_off(self.value)
     }
 
     fn lists(&self, item: &str) -> bool {
