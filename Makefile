@@ -6,7 +6,7 @@ LAB_PACKAGES := iproute2 nftables openssh-client ovmf qemu-system-x86 runc seabi
 TEST_PACKAGES := age apt-utils attr busybox cryptsetup-bin curl dosfstools erofs-utils gdisk gpg gpg-agent mtools openssl skopeo umoci \
 	ansible-core dpkg-dev git ipxe-qemu sbsigntool strace python3 $(CLOUD_INIT_NEEDS)
 # Only `test-full` needs these.
-FULL_PACKAGES := dnsmasq-base docker-registry iptables libvirt-clients libvirt-daemon-system libxml2-utils vagrant vagrant-libvirt virtinst
+FULL_PACKAGES := dnsmasq-base docker-registry iptables libvirt-clients libvirt-daemon-system libxml2-utils prometheus vagrant vagrant-libvirt virtinst
 
 RECIPE ?= recipes/default.toml
 BENCH ?= *

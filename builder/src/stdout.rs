@@ -3,6 +3,7 @@
 use std::{
     fmt::Display,
     io::{self, ErrorKind, Write},
+    ops::ControlFlow,
 };
 
 use anyhow::Result;
@@ -10,9 +11,14 @@ use serde::Serialize;
 
 /// Prints `text` as it is. A closed pipe is no error, so that `| head` cannot end a command halfway.
 pub fn print(text: impl Display) -> Result<()> {
+    stream(text).map(drop)
+}
+
+/// Like [`print`], for a command that goes on for as long as someone reads.
+pub fn stream(text: impl Display) -> Result<ControlFlow<()>> {
     match write!(io::stdout(), "{text}") {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => Ok(written?),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(ControlFlow::Break(())),
+        written => Ok(written.map(ControlFlow::Continue)?),
     }
 }
 

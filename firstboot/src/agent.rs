@@ -10,6 +10,7 @@ use crate::{
     etcd,
     kubernetes::{manifests::Manifests, nodes::Nodes},
     network_policy::Source,
+    state::revoked_delegates::Revoked,
     system::supervisor::Supervisor,
     update::Updates,
 };
@@ -18,10 +19,13 @@ use crate::{
 pub struct Agent {
     /// This node's own grant.
     pub grant: Grant,
+    /// The settings that this run of the agent started with.
+    pub config: NodeConfig,
     pub image: Image,
     pub supervisor: Supervisor,
     pub nodes: Arc<Nodes>,
     pub updates: Updates,
+    pub revoked_delegates: Revoked,
     pub etcd: OnceLock<etcd::LocalMember>,
     pub etcd_callers: etcd::Callers,
     pub evidence: etcd::Evidence,
@@ -35,6 +39,8 @@ impl Agent {
         let Supervisor { machine, progress, .. } = supervisor;
         Self {
             grant,
+            config: config.clone(),
+            revoked_delegates: Revoked::load(machine, &config.revoked_delegates),
             updates: Updates::new(&image, &config.operator_ca, progress),
             image,
             supervisor: supervisor.clone(),

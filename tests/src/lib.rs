@@ -3,6 +3,7 @@
 pub mod bench;
 pub mod build;
 pub mod clusters;
+mod delegates;
 pub mod disk;
 pub mod emulation;
 pub mod released;

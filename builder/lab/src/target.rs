@@ -47,6 +47,9 @@ pub fn report_target_if_ambiguous(folder: &Folder) -> Result<()> {
 
 /// Returns a line that names the folder's cluster and says where it runs, if the folder has a cluster.
 fn describe(folder: &Folder) -> Result<Option<String>> {
+    if let Some(credential) = folder.credential()? {
+        return Ok(Some(format!("cluster {}: as {}", credential.cluster.name, credential.grant()?.holder.name())));
+    }
     let Some((_, state)) = folder.stored_keys()?.zip(folder.stored_state()?) else { return Ok(None) };
     let (name, place, rehearsal) = (state.cluster.name, folder.path().display(), rehearsal_of(folder));
     Ok(Some(match Lab::stored(folder)? {

@@ -2,23 +2,29 @@
 
 mod apply;
 mod backup;
+mod confirm;
+mod credential;
 mod etcd;
 mod export;
 mod import;
 mod init;
 mod kubeconfig;
+mod logs;
 mod manifests;
+mod power;
 mod remove;
 mod restore;
 mod revoke;
 mod snapshots;
 mod status;
+mod support;
 mod test;
 mod update_source;
 mod upgrade;
 
 use anyhow::Result;
 use clap::Subcommand;
+use kimg_model::api::power::PowerAction;
 
 use crate::folder::FolderOption;
 
@@ -30,6 +36,10 @@ pub enum Command {
     Import(import::Options),
     /// Ask every node and the API what is wrong. Fails on an error or a node that is not ready, but not on a warning
     Status(status::Status),
+    /// Print the log of a node, or of one of its units or pods. This works while the API is down
+    Logs(logs::Logs),
+    /// Collect every node's status, logs and network state in one archive, without secrets
+    Support(support::Support),
     /// Check nodes, images, pods, Services, DNS and the baked manifests, with test pods in a temporary namespace
     Test(test::Test),
     /// Roll updates through the cluster. Running it again resumes an interrupted upgrade
@@ -41,6 +51,14 @@ pub enum Command {
     Manifests(manifests::Manifests),
     /// Replace the operator CA on the running nodes. Earlier operator certificates and update signatures stop working
     Rotate(apply::SettingsRollout),
+    /// Drain and reboot nodes in a safe order, and wait until each is ready again
+    Reboot(power::OfSomeOrAll),
+    /// Drain nodes and switch them off, or switch off the whole cluster
+    Shutdown(power::OfSomeOrAll),
+    /// Drain nodes, erase all that they have stored, and reboot them as new nodes
+    Reset(power::Reset),
+    /// Write a folder with a role for a colleague or a job, without any key of the cluster, or revoke one
+    Credential(credential::Credential),
     /// Print a new kubeconfig: the administrator's, or a short-lived one for someone else
     Kubeconfig(kubeconfig::Kubeconfig),
     /// Write a copy of the cluster folder, encrypted with age
@@ -67,6 +85,12 @@ pub fn run(command: Command, folder: &FolderOption) -> Result<()> {
         Command::Init(command) => command.run(&folder.open()?),
         Command::Import(options) => import::run(&options),
         Command::Status(command) => command.run(&folder.open()?),
+        Command::Logs(command) => command.run(&folder.open()?),
+        Command::Support(command) => command.run(&folder.open()?),
+        Command::Reboot(command) => command.run(&folder.open()?, PowerAction::Reboot),
+        Command::Shutdown(command) => command.run(&folder.open()?, PowerAction::Shutdown),
+        Command::Reset(command) => command.run(&folder.open()?),
+        Command::Credential(command) => command.run(&folder.open()?),
         Command::Test(command) => command.run(&folder.open()?),
         Command::Upgrade(command) => command.run(&folder.open()?),
         Command::Apply(command) => command.run(&folder.open()?),

@@ -1,15 +1,16 @@
 //! `kimg cluster restore`.
 
-use std::{io, path::PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
-use kimg_base::{note, terminal::printable_lines};
 use kimg_cluster::{
     Folder,
     operations::restore::{self, Data},
 };
 use kimg_model::values::name::Name;
+
+use super::confirm;
 
 #[derive(Args)]
 pub struct Restore {
@@ -35,15 +36,7 @@ impl Restore {
         kimg_lab::enter_lab_if_any(folder)?;
         let data = self.file.map(Data::Snapshot).or(self.from_member.map(Data::Member)).unwrap_or(Data::Empty);
         restore::run(folder, &data, &self.without, |cluster, description| {
-            if self.yes {
-                note!("{description}");
-                return Ok(());
-            }
-            eprintln!("{}", printable_lines(description));
-            eprint!("The old data is set aside on each node. Type the cluster's name to go on: ");
-            let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-            ensure!(answer.parse().as_ref() == Ok(cluster), "nothing was changed. In a script, give --yes");
-            Ok(())
+            confirm::ask(cluster, &format!("{description}\nThe old data is set aside on each node."), self.yes)
         })
     }
 }

@@ -63,7 +63,7 @@ impl Upgrade {
     pub fn run(self, folder: &Folder) -> Result<()> {
         let Self { nodes, no_drain, allow_dropped_images, batch, no_snapshot, allow_skipped, dry_run, json, .. } = self;
         // A wrong folder is reported before any download.
-        folder.cluster()?;
+        folder.known_state()?;
         let updates = update_source::open_all(folder, &self.updates)?;
         kimg_lab::enter_lab_if_any(folder)?;
         let choices = Choices { nodes, no_drain, allow_dropped_images };

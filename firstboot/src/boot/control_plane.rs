@@ -6,7 +6,7 @@ use anyhow::Result;
 use kimg_model::{
     api::{join::Request, status::Stage},
     decisions::join,
-    formats::pki::{ControlPlaneKeys, Subject, renewal::is_fresh},
+    formats::pki::{ControlPlaneKeys, renewal::is_fresh},
 };
 
 use super::{context::Boot, head_start::HeadStart};
@@ -101,9 +101,7 @@ impl Boot<'_> {
 
     fn admission(&self, keys: &ControlPlaneKeys) -> Result<Admission> {
         let (ca, config) = (keys.kubernetes_ca.clone(), &self.plan.config);
-        // This certificate is kept in memory only, and must work before the cluster has any RBAC rules.
-        let subject = Subject::client("kimg-firstboot", "system:masters");
-        let identity = ca.issue(&subject, self.machine.clock.utc(), self.plan.certificate_lifetime())?;
+        let identity = control_plane::own_identity(&ca, self.machine.clock.utc(), self.plan.certificate_lifetime())?;
         let api = Api::new(&config.kubernetes_ca, &identity.bundle())?;
         Ok(Admission {
             api,

@@ -13,8 +13,8 @@ use crate::{
     state::{membership, unit_config::stop_if_changed},
     system::{systemd, task::Task},
     tasks::{
-        balancer, health::Health, network_policy, node_watch, pod_network, policy_source, rejoin, self_report,
-        socks_relay, vip,
+        balancer, conditions, health::Health, network_policy, node_watch, pod_network, policy_source, rejoin,
+        self_report, socks_relay, vip,
     },
 };
 
@@ -63,6 +63,7 @@ impl Boot<'_> {
         pod_network::start(plan.clone(), agent.nodes.clone(), supervisor);
         node_watch::start(plan.clone(), agent.nodes.clone(), boot_id, supervisor);
         self_report::start(plan.clone(), agent.nodes.clone(), supervisor);
+        conditions::start(plan.clone(), agent.nodes.clone(), supervisor);
         progress.until(Task::Readiness, || {
             match &agent.nodes.view().own {
                 Some(Readiness::Ready) => return Ok(Some(())),

@@ -28,7 +28,10 @@ use crate::{
     host,
     kubernetes::control_plane::write_first_files,
     system::{supervisor::Supervisor, task::Task, threads},
-    tasks::{catch_up, disk_watch, history, new_seed, old_images, removal_watch, renewal, settings_trial::PlanSlot},
+    tasks::{
+        catch_up, disk_watch, history, new_seed, old_images, removal_watch, renewal, revocation_watch,
+        settings_trial::PlanSlot, uncordon,
+    },
 };
 
 /// Runs the boot, and returns once the node is ready. The tasks that it started keep running.
@@ -71,6 +74,7 @@ fn join_cluster(seed: Arc<Seed>, config: NodeConfig, image: Image, plan_slot: &P
     let etcd_identity = progress.retry(Task::Keys, || crate::etcd::write_certificates(boot.machine, &plan));
     plan_slot.get_or_init(|| plan.clone());
     catch_up::start(plan.clone(), supervisor);
+    revocation_watch::start(plan.clone(), agent.clone());
     renewal::start(plan.clone(), supervisor);
     if plan.has(Role::Etcd) {
         progress.retry(Task::Etcd, || boot.start_etcd());
@@ -94,6 +98,7 @@ fn join_cluster(seed: Arc<Seed>, config: NodeConfig, image: Image, plan_slot: &P
         boot.start_kubernetes(&containerd, etcd_identity);
         boot.wait_until_ready();
         old_images::start(agent.clone());
+        uncordon::start(plan.clone(), supervisor);
     }
     boot.wait_for_etcd_member();
 }

@@ -25,13 +25,16 @@ pub fn run() -> Result<()> {
     if only_instance.file().try_lock().is_err() {
         bail!("kimg-firstboot is running already; see `kimg-firstboot status`");
     }
+    let machine = Machine::this_one();
     let status = NodeStatus {
         image: image.label(),
         understands: supported_settings(),
         kubernetes: Some(image.kubernetes.version),
+        kimg_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
+        etcd_version: Some(image.kubernetes.etcd_version.clone()),
+        boot_id: machine.boot_id().ok(),
         ..NodeStatus::default()
     };
-    let machine = Machine::this_one();
     let progress = Progress::new(status, machine.path(STATUS_FILE), machine.clock.clone());
     boot::run(image, &Supervisor::of_this_process(machine, progress));
     supervisor::idle()

@@ -1,88 +1,21 @@
-//! `kimg-firstboot support`: collects a node's diagnostics in one archive that is safe to share.
-//!
-//! Only the items listed here are included, so no key file, seed or kubeconfig is. Secrets in logs are redacted.
+//! `kimg-firstboot support`: writes the node's support archive.
 
 use std::{
-    io::{IsTerminal, Read, Seek, SeekFrom, Write},
-    path::{Path, PathBuf},
-    process::Command,
+    io::{IsTerminal, Write},
+    path::Path,
 };
 
-use anyhow::{Context, Result, ensure};
-use flate2::{Compression, write::GzEncoder};
-use fs_err as fs;
-use kimg_model::{
-    cloud_init::{network::Network, redact::Redactor},
-    formats::image,
-};
+use anyhow::{Result, ensure};
 
 use crate::{
-    state::{kept_seed, paths::STATUS_FILE, settings},
+    diagnostics::support,
     system::{files, machine::Machine},
 };
-
-use crate::system::files::readable_entries;
-
-const MAX_BYTES: u64 = 1 << 20;
-const UNITS: [&str; 8] = [
-    "kimg-firstboot",
-    "kubelet",
-    "containerd",
-    "kimg-snapshotter",
-    "etcd",
-    "kimg-balancer",
-    "kimg-vip",
-    "systemd-networkd",
-];
-const FILES: [&str; 5] = [STATUS_FILE, image::DESCRIPTION_PATH, "/proc/meminfo", "/proc/loadavg", "/etc/resolv.conf"];
-const NETWORK_FILES: &str = "/etc/systemd/network";
-/// The pods whose logs are included. Workloads' logs are private, and are left out.
-const PODS: [&str; 6] =
-    ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy", "coredns", "etcd"];
-const COMMANDS: [(&str, &str); 7] = [
-    ("addresses", "ip -details address"),
-    ("routes", "ip route show table all"),
-    ("listeners", "ss --listening --tcp --udp --numeric --processes"),
-    ("firewall", "nft list ruleset"),
-    ("disks", "df --human-readable --local"),
-    ("units", "systemctl list-units --type=service --all --no-pager"),
-    ("kernel", "journalctl --dmesg --lines=2000 --no-pager"),
-];
 
 /// Writes the archive to `target`, or to standard output if `target` is `-`.
 pub fn write(target: &Path) -> Result<()> {
     ensure!(nix::unistd::geteuid().is_root(), "the logs can only be read by root; run this with sudo");
-    let machine = Machine::this_one();
-    let seeds = [kept_seed::load(&machine).ok().flatten(), settings::seed_on_trial(&machine)];
-    let redactors = seeds.map(|seed| seed.as_ref().map(Redactor::for_seed).unwrap_or_default());
-    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
-    let mut add = |name: &str, content: Result<Vec<u8>>| {
-        // If an item cannot be read, store the error in its place.
-        let text =
-            content.map_or_else(|error| format!("{error:#}\n"), |bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let text = redactors.iter().fold(text, |text, redactor| redactor.clean(&text));
-        let mut header = tar::Header::new_gnu();
-        header.set_mode(files::PRIVATE);
-        header.set_size(text.len() as u64);
-        header.set_mtime(time::OffsetDateTime::now_utc().unix_timestamp().unsigned_abs());
-        archive.append_data(&mut header, Path::new("kimg-support").join(name.trim_start_matches('/')), text.as_bytes())
-    };
-    for (name, line) in COMMANDS {
-        add(&format!("{name}.txt"), output(line))?;
-    }
-    for unit in UNITS {
-        add(&format!("journal/{unit}.log"), output(&format!("journalctl --unit={unit} --lines=3000 --no-pager")))?;
-    }
-    for path in FILES
-        .iter()
-        .map(PathBuf::from)
-        .chain(readable_entries(NETWORK_FILES).into_iter().filter(|path| is_generated(path)))
-        .chain(pod_logs())
-    {
-        add(&path.to_string_lossy(), tail(&path))?;
-    }
-
-    let bytes = archive.into_inner()?.finish()?;
+    let bytes = support::archive(&Machine::this_one())?;
     if target == "-" {
         ensure!(!std::io::stdout().is_terminal(), "the archive is binary; redirect the output, or name a file");
         return Ok(std::io::stdout().write_all(&bytes)?);
@@ -90,39 +23,4 @@ pub fn write(target: &Path) -> Result<()> {
     files::write(std::path::absolute(target)?, bytes, files::PRIVATE)?;
     eprintln!("wrote {}", target.display());
     Ok(())
-}
-
-fn pod_logs() -> impl Iterator<Item = PathBuf> {
-    let is_ours =
-        |pod: &PathBuf| PODS.iter().any(|name| pod.to_string_lossy().contains(&format!("/kube-system_{name}-")));
-    let logs = readable_entries("/var/log/pods")
-        .into_iter()
-        .filter(is_ours)
-        .flat_map(readable_entries)
-        .flat_map(readable_entries);
-    logs.filter(|log| log.extension().is_some_and(|extension| extension == "log"))
-}
-
-/// Returns the end of a file, from the start of a line, because a partial secret would not be redacted.
-fn tail(path: &Path) -> Result<Vec<u8>> {
-    let (mut file, mut bytes) = (fs::File::open(path)?, Vec::new());
-    let skipped = file.metadata()?.len().saturating_sub(MAX_BYTES);
-    file.seek(SeekFrom::Start(skipped))?;
-    file.take(MAX_BYTES).read_to_end(&mut bytes)?;
-    let start = bytes.iter().position(|byte| *byte == b'\n').filter(|_| skipped > 0).map_or(0, |end| end + 1);
-    Ok(bytes.split_off(start))
-}
-
-fn output(line: &str) -> Result<Vec<u8>> {
-    let output = Command::new("timeout")
-        .arg("60")
-        .args(line.split(' '))
-        .output()
-        .with_context(|| format!("cannot run {line}"))?;
-    Ok([output.stdout, output.stderr].concat())
-}
-
-/// Whether kimg wrote this network file. Users' files are left out, since they may contain keys, as for WireGuard.
-fn is_generated(path: &Path) -> bool {
-    path.to_string_lossy().contains(Network::FILE_PREFIX)
 }

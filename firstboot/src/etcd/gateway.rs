@@ -17,14 +17,14 @@ use kimg_model::{
 };
 use reqwest::{
     Url,
-    blocking::{Client, RequestBuilder},
+    blocking::{Client, RequestBuilder, Response},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
     membership_api::MembershipApi,
-    urls::{LOOPBACK, peer_url},
+    urls::{LOOPBACK, client_url, peer_url},
 };
 use crate::{
     state::paths::{ETCD_CA, ETCD_CERTIFICATE, ETCD_KEY},
@@ -81,6 +81,11 @@ impl Gateway {
 
     pub fn exclusions(&self) -> Result<Exclusions> {
         Ok(self.stored_exclusions()?.0)
+    }
+
+    /// Returns the local member's metrics, in Prometheus' text format.
+    pub fn metrics(&self) -> Result<Response> {
+        Ok(self.client.get(format!("{}/metrics", client_url(&LOOPBACK))).send()?.error_for_status()?)
     }
 
     /// Adds to the exclusions that etcd stores.

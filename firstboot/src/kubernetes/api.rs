@@ -7,7 +7,10 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use kimg_model::values::{ports, secret::Secret, version::Version};
+use kimg_model::{
+    decisions::workload::Lister,
+    values::{ports, secret::Secret, version::Version},
+};
 use reqwest::{
     Method, StatusCode,
     blocking::{Client, RequestBuilder, Response},
@@ -256,4 +259,12 @@ fn accepted(response: Response) -> Result<Response> {
         bail!("the API answered {status} for {path}: {}", details["message"].as_str().unwrap_or_default());
     }
     Ok(response)
+}
+
+impl Lister for Api {
+    type Error = anyhow::Error;
+
+    fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
+        Api::list(self, path)
+    }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use fs_err as fs;
 use kimg_model::{
     decisions::plan::{Plan, workloads::CONTROL_PLANE},
-    formats::pki::{self, ControlPlaneKeys, renewal::is_fresh},
+    formats::pki::{self, ControlPlaneKeys, Identity, Subject, renewal::is_fresh},
     values::digest::Digest,
 };
 use time::OffsetDateTime;
@@ -128,4 +128,9 @@ fn write_static_pod(plan: &Plan, component: &str) -> Result<()> {
     // kubeadm hands its own proxy variables on to the pod.
     command::run(kubeadm::phase_command(plan, &["control-plane", component])?.envs(plan.static_pod_environment()))
         .map(drop)
+}
+
+/// Issues the agent's client certificate. It is kept in memory only, and works before the cluster has any RBAC rules.
+pub fn own_identity(ca: &Identity, now: OffsetDateTime, lifetime: time::Duration) -> Result<Identity> {
+    Ok(ca.issue(&Subject::client("kimg-firstboot", "system:masters"), now, lifetime)?)
 }

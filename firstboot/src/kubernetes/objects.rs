@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use ipnet::Ipv4Net;
 use kimg_model::{
-    decisions::join::{AdmissionRecord, ListedNode, SelfReport},
+    decisions::{
+        join::{AdmissionRecord, ListedNode, SelfReport},
+        workload::objects::NodeInfo,
+    },
     formats::pki::Signed,
 };
 use serde::{Deserialize, de::DeserializeOwned};
@@ -52,13 +55,6 @@ struct NodeStatus {
     addresses: Vec<Address>,
     conditions: Vec<Condition>,
     node_info: NodeInfo,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeInfo {
-    #[serde(rename = "bootID")]
-    boot_id: String,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,4 +1,4 @@
-//! Limits the connections of workers and unauthenticated clients. The oldest is closed, so none can lock others out.
+//! Limits the connections of workers, readers and strangers. The oldest is closed, so none can lock others out.
 
 use std::{
     collections::BTreeMap,

@@ -16,11 +16,9 @@ use hyper::{Request, Response, StatusCode, body::Incoming, server::conn::http1, 
 use hyper_util::rt::TokioIo;
 use kimg_model::{
     api::routes::{Route, authorise},
-    formats::{
-        node::NodeConfig,
-        pki::{Grant, Holder},
-    },
+    formats::{node::NodeConfig, pki::Grant},
     values::{
+        credential_role::CredentialRole,
         ports,
         problem::{Code, Problem},
     },
@@ -40,6 +38,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{
+    audit::Audit,
     body::{self, Arriving, Outgoing},
     connections::{Connections, Place},
     routes::Answer,
@@ -54,6 +53,8 @@ const MAX_CONCURRENT_REQUESTS: usize = 16;
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Operator,
+    /// A delegate whose role changes nothing.
+    Reader,
     Server,
     Worker,
 }
@@ -67,8 +68,9 @@ struct Limits {
 
 impl Kind {
     fn of(grant: &Grant) -> Self {
-        match grant.holder {
-            Holder::Operator => Self::Operator,
+        match grant.holder.role() {
+            Some(CredentialRole::Operator) => Self::Operator,
+            Some(_) => Self::Reader,
             _ if grant.roles.is_server() => Self::Server,
             _ => Self::Worker,
         }
@@ -78,7 +80,10 @@ impl Kind {
         match self {
             // The operator transfers gigabytes, perhaps over a slow link.
             Self::Operator => {
-                Limits { connection: Duration::from_hours(12), time_limit: Duration::from_mins(5), body: 1 << 20 }
+                Limits { connection: Duration::from_hours(12), time_limit: Duration::from_mins(5), body: 4 << 20 }
+            }
+            Self::Reader => {
+                Limits { connection: Duration::from_hours(12), time_limit: Duration::from_secs(20), body: 256 << 10 }
             }
             _ => Limits { connection: Duration::from_mins(10), time_limit: Duration::from_secs(20), body: 64 << 10 },
         }
@@ -88,10 +93,18 @@ impl Kind {
 struct Server {
     acceptor: TlsAcceptor,
     agent: Arc<Agent>,
-    threads: [Arc<Semaphore>; 3],
+    threads: [Arc<Semaphore>; 4],
     /// Requests for a policy have threads of their own, because they come in bursts and may wait for the API.
-    policy_threads: [Arc<Semaphore>; 3],
+    policy_threads: [Arc<Semaphore>; 4],
     serves_all_routes: AtomicBool,
+    audit: Audit,
+}
+
+/// Which of the agent's two ports a connection came to.
+#[derive(Clone, Copy, PartialEq)]
+enum Door {
+    NodeApi,
+    Metrics,
 }
 
 /// The open port. It serves only the status at first, so that a seed of another cluster cannot change this disk.
@@ -106,27 +119,18 @@ impl Port {
 pub fn start(config: &NodeConfig, agent: Arc<Agent>) -> Result<Port> {
     let acceptor = TlsAcceptor::from(Arc::new(tls_config(config)?));
     let [threads, policy_threads] =
-        [(); 2].map(|()| [(); 3].map(|()| Arc::new(Semaphore::new(MAX_CONCURRENT_REQUESTS))));
-    let server =
-        Arc::new(Server { acceptor, agent, threads, policy_threads, serves_all_routes: AtomicBool::new(false) });
-    let (port, connections) = (Port(server.clone()), Connections::default());
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let listener = runtime.block_on(TcpListener::bind(("0.0.0.0", ports::AGENT)));
-    let listener = listener.with_context(|| format!("cannot listen on port {}", ports::AGENT))?;
-    port.0.agent.supervisor.spawn(Task::NodeApi, move |_| {
-        runtime.block_on(async {
-            loop {
-                match listener.accept().await {
-                    Ok((stream, source)) => {
-                        tokio::spawn(server.clone().serve(stream, source, connections.add(source.ip())));
-                    }
-                    // Out of file descriptors, most likely. Timeouts will free some.
-                    Err(_) => sleep(Duration::from_millis(100)).await,
-                }
-            }
-        })
-    });
+        [(); 2].map(|()| [(); 4].map(|()| Arc::new(Semaphore::new(MAX_CONCURRENT_REQUESTS))));
+    let (serves_all_routes, audit) = (AtomicBool::new(false), Audit::default());
+    let server = Arc::new(Server { acceptor, agent, threads, policy_threads, serves_all_routes, audit });
+    let (port, runtime) = (Port(server.clone()), tokio::runtime::Builder::new_current_thread().enable_all().build()?);
+    let listener = runtime.block_on(listen(ports::AGENT))?;
+    runtime.spawn(server.clone().open_metrics_port());
+    port.0.agent.supervisor.spawn(Task::NodeApi, move |_| runtime.block_on(server.accept(listener, Door::NodeApi)));
     Ok(port)
+}
+
+async fn listen(port: u16) -> Result<TcpListener> {
+    TcpListener::bind(("0.0.0.0", port)).await.with_context(|| format!("cannot listen on port {port}"))
 }
 
 fn tls_config(config: &NodeConfig) -> Result<ServerConfig> {
@@ -143,26 +147,63 @@ fn tls_config(config: &NodeConfig) -> Result<ServerConfig> {
 }
 
 impl Server {
-    async fn serve(self: Arc<Self>, stream: TcpStream, source: SocketAddr, mut place: Place) -> Option<()> {
+    /// The node works without this port, so it does not wait for another program to give it up.
+    async fn open_metrics_port(self: Arc<Self>) {
+        loop {
+            let outcome = listen(ports::METRICS).await;
+            self.agent.supervisor.progress.check_as_warning(Task::MetricsPort, &outcome);
+            match outcome {
+                Ok(listener) => return self.accept(listener, Door::Metrics).await,
+                Err(_) => sleep(Duration::from_secs(10)).await,
+            }
+        }
+    }
+
+    async fn accept(self: Arc<Self>, listener: TcpListener, door: Door) {
+        let connections = Connections::default();
+        loop {
+            match listener.accept().await {
+                Ok((stream, source)) => {
+                    drop(tokio::spawn(self.clone().serve(stream, source, door, connections.add(source.ip()))))
+                }
+                // Out of file descriptors, most likely. Timeouts will free some.
+                Err(_) => sleep(Duration::from_millis(100)).await,
+            }
+        }
+    }
+
+    async fn serve(self: Arc<Self>, stream: TcpStream, source: SocketAddr, door: Door, mut place: Place) -> Option<()> {
         stream.set_nodelay(true).ok()?;
         let stream = place.run(timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream))).await?.ok()?.ok()?;
         let grant = Grant::from_der(stream.get_ref().1.peer_certificates()?.first()?)?;
         let (kind, caller) = (Kind::of(&grant), Arc::new(Caller { grant, source: source.ip() }));
         let service = service_fn(|request| {
             let (server, caller) = (self.clone(), caller.clone());
-            async move { Ok::<_, Infallible>(respond(server.answer(request, caller).await)) }
+            async move { Ok::<_, Infallible>(respond(server.answer(request, caller, door).await)) }
         });
         let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
         let connection = timeout(kind.limits().connection, connection);
-        if kind == Kind::Worker {
+        if matches!(kind, Kind::Worker | Kind::Reader) {
             return place.run(connection).await?.ok()?.ok();
         }
         drop(place);
         connection.await.ok()?.ok()
     }
 
-    fn route(&self, caller: &Grant, method: &str, path: &str) -> Result<Route> {
+    fn authorise(&self, caller: &Grant, method: &str, path: &str, door: Door) -> Result<Route> {
+        self.agent.check_delegate(caller)?;
         let route = authorise(caller, method, path)?;
+        let elsewhere =
+            || Problem::new(Code::NotAllowed, "this port serves only metrics", format!("Use port {}", ports::AGENT));
+        ensure!(door == Door::NodeApi || route.is_for_prometheus(), elsewhere());
+        Ok(route)
+    }
+
+    fn route(&self, caller: &Caller, method: &str, path: &str, door: Door) -> Result<Route> {
+        let (route, now) =
+            (self.authorise(&caller.grant, method, path, door), self.agent.supervisor.machine.clock.now());
+        self.audit.line(caller, method, path, route.as_ref().ok().copied(), now).inspect(|line| eprintln!("{line}"));
+        let route = route?;
         let is_served = matches!(route, Route::Status) || self.serves_all_routes.load(Ordering::Relaxed);
         ensure!(is_served, "it has not accepted its seed");
         ensure!(matches!(route, Route::Status) || !self.agent.supervisor.is_restarting(), "its agent is restarting");
@@ -170,10 +211,10 @@ impl Server {
     }
 
     /// Answers a request. It takes a thread only once the caller is authorised and a small body has fully arrived.
-    async fn answer(&self, request: Request<Incoming>, caller: Arc<Caller>) -> Result<Answer> {
+    async fn answer(&self, request: Request<Incoming>, caller: Arc<Caller>, door: Door) -> Result<Answer> {
         let ((head, mut body), kind) = (request.into_parts(), Kind::of(&caller.grant));
         let Limits { time_limit, body: largest, .. } = kind.limits();
-        let route = match self.route(&caller.grant, head.method.as_str(), head.uri.path()) {
+        let route = match self.route(&caller, head.method.as_str(), head.uri.path(), door) {
             Ok(route) => route,
             Err(refusal) => {
                 tokio::spawn(body::discard(body, time_limit));
@@ -224,6 +265,7 @@ fn respond(answer: Result<Answer>) -> Response<Outgoing> {
     let (kind, body) = match answer {
         Answer::Json(json) => ("application/json", body::whole(json)),
         Answer::Stream(reader) => ("application/octet-stream", body::streamed(reader)),
+        Answer::Metrics(reader) => ("text/plain; version=0.0.4; charset=utf-8", body::streamed(reader)),
     };
     let mut response = Response::new(body);
     *response.status_mut() = status;

@@ -1,9 +1,12 @@
 //! The node API, which the operator and other nodes call.
 
+mod audit;
 mod baked;
 mod body;
 mod connections;
+mod delegates;
 mod listener;
+mod metrics;
 mod network_policy;
 mod recovery;
 mod routes;

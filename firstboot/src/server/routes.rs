@@ -1,16 +1,16 @@
 //! What the agent does for each route. `kimg_model::api::routes` says who may call which.
 
-use std::io::Read;
+use std::io::{Cursor, Read};
 
 use anyhow::Result;
 use kimg_model::{
     api::{
-        endpoint::Endpoint,
+        endpoint::{Access, Endpoint},
         founding::FoundingRecord,
         join::{self, Revocations},
         routes::{self, Route},
     },
-    formats::pki::Holder,
+    formats::pki::{Grant, Holder},
     values::{
         peer::Peer,
         problem::{Code, Problem},
@@ -19,12 +19,20 @@ use kimg_model::{
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{baked, settings};
-use crate::{admission::Caller, agent::Agent, containerd::kept, etcd};
+use crate::{
+    admission::Caller,
+    agent::Agent,
+    containerd::kept,
+    diagnostics::{logs, support},
+    etcd, power,
+};
 
 pub enum Answer {
     Json(String),
     /// A read error breaks the connection, so that the caller cannot mistake a partial body for a complete one.
     Stream(Box<dyn Read + Send>),
+    /// A stream in Prometheus' text format.
+    Metrics(Box<dyn Read + Send>),
 }
 
 impl Agent {
@@ -42,10 +50,19 @@ impl Agent {
                 }
             };
         }
+        let machine = &self.supervisor.machine;
         dispatch! {
-            Status(()) => self.supervisor.progress.status(),
+            Status(()) => self.measured_status(),
             ListNodes(()) => self.nodes.view().census.known_nodes(),
             ListBaked(()) => baked::look(&self.image)?,
+            CheckWorkloads(unhealthy) => self.check_workloads(&unhealthy)?,
+            ReadLog(request) => logs::read(machine, &request, log_reach(&caller.grant))?,
+            ListScrapeTargets(()) => self.scrape_targets()?,
+            Power(request) => power::act(self, caller.grant.holder.name(), request)?,
+            CheckReset(force) => power::check_reset(self, force)?,
+            LogIn(public_key) => self.log_in(&caller.grant, &public_key)?,
+            RevokeDelegates(more) => self.revoked_delegates.add(machine, &more)?,
+            ListRevokedDelegates(()) => self.revoked_delegates.list().clone(),
             GetUpdate(()) => self.updates.status(self.etcd.get())?,
             BeginTrial(request) => self.updates.begin_trial(request)?,
             KeepImages(names) => self.updates.keep_images(&names)?,
@@ -53,7 +70,7 @@ impl Agent {
             ListManifests(()) => self.manifests()?.objects()?,
             GetManifestStatus(()) => self.manifests()?.status()?,
             ApplyManifests(which) => self.manifests()?.apply_now(which)?,
-            GetSettings(()) => settings::outline(&self.supervisor.machine)?,
+            GetSettings(()) => settings::outline(machine)?,
             OfferSettings(offer) => settings::offer(offer, &self.supervisor)?,
             PublishSettings(signed) => self.admission()?.publish(&signed, &self.nodes.view())?,
             FetchSettings(()) => self.admission()?.settings_for(caller, &self.nodes.view())?,
@@ -82,6 +99,11 @@ impl Agent {
             Route::StageUpdate => json::<routes::StageUpdate>(self.updates.receive(&caller.grant, body)?),
             Route::PrepareSnapshot => json::<routes::PrepareSnapshot>(self.member()?.prepare_snapshot(body)?),
             Route::TakeSnapshot => Ok(Answer::Stream(Box::new(self.member()?.snapshot()?))),
+            Route::FetchSupport => Ok(Answer::Stream(Box::new(Cursor::new(support::archive(machine)?)))),
+            Route::FetchMetrics => {
+                let source = path.trim_start_matches(routes::FetchMetrics::PATH).parse().map_err(anyhow::Error::msg)?;
+                Ok(Answer::Metrics(self.metrics(source, &caller.grant)?))
+            }
             Route::FetchSnapshot => {
                 let name = path.trim_start_matches(routes::FetchSnapshot::PATH).parse().map_err(anyhow::Error::msg)?;
                 Ok(Answer::Stream(Box::new(self.member()?.stored_snapshot(name)?)))
@@ -107,6 +129,10 @@ impl Agent {
         self.admission()?.enforce_exclusions(&self.nodes.view())?;
         Ok(all)
     }
+}
+
+fn log_reach(caller: &Grant) -> logs::Reach {
+    if Access::Operator.allows(caller) { logs::Reach::Everything } else { logs::Reach::System }
 }
 
 fn parse<T: DeserializeOwned>(route: Route, body: &mut dyn Read) -> Result<T> {

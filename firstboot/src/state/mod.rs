@@ -8,6 +8,7 @@ pub mod learned_peers;
 pub mod membership;
 pub mod paths;
 pub mod removed;
+pub mod revoked_delegates;
 pub mod settings;
 pub mod unit_config;
 pub mod user_data;

@@ -22,6 +22,8 @@ pub const CLUSTER_HAS_RUN: &str = "/var/lib/kimg/cluster-has-run";
 pub const LEARNED_PEERS: &str = "/var/lib/kimg/peers.json";
 /// A control plane's copy of the removals and revocations that etcd stores.
 pub const EXCLUSIONS_COPY: &str = "/var/lib/kimg/exclusions.json";
+/// The delegates' credentials that were revoked since the seed was written.
+pub const REVOKED_DELEGATES: &str = "/var/lib/kimg/revoked-delegates.json";
 /// The node's private key for `pod-encryption`.
 pub const WIREGUARD_KEY: &str = "/var/lib/kimg/wireguard.key";
 /// etcd's scheduled snapshots.

@@ -17,7 +17,11 @@ pub fn builder() -> ClientBuilder {
 /// Returns a client builder for mutual TLS. `identity` contains a certificate and its key.
 pub fn mutual_tls(ca: &str, identity: &Secret) -> Result<ClientBuilder> {
     let ca = Certificate::from_pem(ca.as_bytes())?;
-    Ok(builder().tls_certs_only([ca]).identity(Identity::from_pem(identity.expose().as_bytes())?).http1_only())
+    Ok(builder().tls_certs_only([ca]).identity(self::identity(identity)?).http1_only())
+}
+
+pub fn identity(certificate_and_key: &Secret) -> Result<Identity> {
+    Ok(Identity::from_pem(certificate_and_key.expose().as_bytes())?)
 }
 
 /// Returns a host's IPv4 addresses, or none if its name does not resolve.

@@ -71,3 +71,9 @@ impl Systemd for Systemctl {
         run(Command::new("journalctl").args(["--boot", "--output=cat", "--unit", unit]).arg(format!("--lines={count}")))
     }
 }
+
+/// Has systemd run a command in a second, so that the response to a request is sent before the machine goes down.
+pub fn run_after_response(command: &[&str]) -> Result<()> {
+    run(Command::new("systemd-run").args(["--on-active=1", "--timer-property=AccuracySec=100ms"]).args(command))
+        .map(drop)
+}

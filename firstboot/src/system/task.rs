@@ -32,6 +32,8 @@ tasks! {
     ClearedSeed = "cleared seed",
     Guestinfo = "guestinfo",
     NodeApi = "agent",
+    MetricsPort = "metrics port",
+    RevokedDelegates = "revoked delegates",
     Membership = "membership",
     Removal = "removal",
     Settings = "settings",
@@ -98,6 +100,8 @@ tasks! {
     PodNetwork = "pod network",
     PodEncryption = "pod encryption",
     SelfReport = "self-report",
+    Conditions = "conditions",
+    Uncordon = "uncordon",
     /// Following a control plane for what NetworkPolicy allows this node's pods.
     NetworkPolicy = "network policy",
     PolicyRules = "policy rules",

@@ -18,8 +18,10 @@ use kimg_model::{
 
 use crate::{
     containerd::{Containerd, Crash},
+    diagnostics::redaction,
     kubernetes::{kubelet, nodes::Nodes, objects::Pod},
     system::{
+        machine::Machine,
         progress::Progress,
         supervisor::{Next, Supervisor},
         task::Task,
@@ -33,6 +35,7 @@ const BETWEEN_WATCHES: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub struct Workloads {
     plan: Arc<Plan>,
+    machine: Machine,
     progress: Progress,
     /// The namespace and name of each node-critical pod, as the API last listed them.
     node_critical: Arc<Mutex<BTreeSet<(String, String)>>>,
@@ -41,7 +44,8 @@ pub struct Workloads {
 impl Workloads {
     /// Starts watching this node's pods. An unreachable API is ignored here, because the watch on Nodes reports it.
     pub fn watch(plan: Arc<Plan>, nodes: Arc<Nodes>, supervisor: &Supervisor) -> Self {
-        let workloads = Self { plan, progress: supervisor.progress.clone(), node_critical: Arc::default() };
+        let Supervisor { machine, progress, .. } = supervisor.clone();
+        let workloads = Self { plan, machine, progress, node_critical: Arc::default() };
         let (watcher, selector) = (workloads.clone(), format!("spec.nodeName%3D{}", workloads.plan.name));
         supervisor.repeat(Task::Pods, Duration::ZERO, move |supervisor| {
             if nodes.view().own.is_some()
@@ -70,7 +74,9 @@ impl Workloads {
         let is_watched = |namespace: &str, pod: &str| namespace == SYSTEM_NAMESPACE || self.is_critical(namespace, pod);
         let is_etcd_full = is_etcd_full(&self.progress.status());
         let problem = |Crash { namespace, pod, container, exit_code, log_tail }: &Crash| {
-            self.container(namespace, pod, container).crashed(*exit_code, &quote(log_tail), is_etcd_full)
+            // Readers see the status, and so do those who can read Events.
+            let words = quote(&redaction::redactor(&self.machine).clean(log_tail));
+            self.container(namespace, pod, container).crashed(*exit_code, &words, is_etcd_full)
         };
         self.report(Task::Crashes, containerd.crashes(since, is_watched)?.iter().map(problem).collect());
         Ok(())

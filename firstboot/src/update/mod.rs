@@ -9,7 +9,6 @@ mod slots;
 
 use std::{
     io::{BufRead, BufReader, Read},
-    process::Command,
     sync::{Mutex, MutexGuard, OnceLock, TryLockError},
 };
 
@@ -38,7 +37,7 @@ use crate::{
     host,
     state::{kept_seed, paths::IMAGE_STATES},
     system::{
-        command, files,
+        files,
         machine::Machine,
         progress::Progress,
         systemd::{self, Systemctl, Systemd},
@@ -160,9 +159,7 @@ impl Updates {
         etc::hand_over(self.image.id, request.image)?;
         Record::begin_trial(TrialConditions::new(request, &self.progress.status()), || {
             disk.with_slots(|slots| slots.choose(BootChoice { default: disk.running, trial: Some(idle) }))?;
-            // Delay the reboot, so that the response is sent first.
-            let soon = ["--on-active=1", "--timer-property=AccuracySec=100ms", "systemctl", "reboot"];
-            command::run(Command::new("systemd-run").args(soon)).map(drop)
+            systemd::run_after_response(&["systemctl", "reboot"])
         })?;
         self.progress.note(&format!("restarting to try slot {idle}"));
         Ok(())

@@ -6,6 +6,8 @@ mod failover;
 mod health;
 mod joining;
 mod kubespray;
+mod monitoring;
 mod online_lab;
 mod plugins;
+mod power;
 pub mod removal;

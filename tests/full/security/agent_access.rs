@@ -1,6 +1,6 @@
-//! Only the operator may use an agent's operator routes, and only while its CA is the cluster's.
+//! Each caller may use only its own routes of an agent, and only while its CA is the cluster's.
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
 use kimg_model::{
     api::{
@@ -23,6 +23,22 @@ use time::OffsetDateTime;
 
 const CP1: &str = "10.77.0.11";
 const W1: &str = "10.77.0.21";
+const FOR_PEOPLE: [Access; 4] = [Access::Reader, Access::Backup, Access::Operator, Access::Owner];
+/// What each role may call beyond the roles before it. It is spelt out, so that a wrong row in the table is noticed.
+const ROLES: [(&str, &str); 3] = [
+    (
+        "reader",
+        "GET:status GET:nodes GET:baked POST:workloads POST:logs GET:support GET:metrics/ GET:scrape-targets GET:update \
+        GET:manifests/status GET:etcd GET:holdings",
+    ),
+    ("backup", "GET:snapshot GET:snapshots/"),
+    (
+        "operator",
+        "POST:power POST:power/reset-check POST:kubernetes-login PUT:update POST:update/trial POST:update/kept-images \
+        POST:update/released-images GET:manifests POST:manifests/apply POST:etcd/compare POST:etcd/defrag POST:etcd/disarm \
+        POST:etcd/repair",
+    ),
+];
 
 /// Returns requests that would change something, and that the operator may safely make.
 fn real_requests(lab: &Lab, keys: &ClusterKeys) -> Vec<(&'static str, Value)> {
@@ -76,6 +92,7 @@ fn only_the_operators_current_certificate_changes_anything() {
     let lab = Lab::up_cluster(default_image(), &cluster, "--driver container");
     let keys: ClusterKeys = serde_json::from_value(read(&lab, ".kimg/keys.json")).unwrap();
     only_the_operator_may_use_its_routes(&lab, &keys);
+    each_role_has_exactly_its_own_routes(&lab, &keys);
     the_operators_requests_do_leave_traces(&lab, &keys);
     a_replaced_ca_is_trusted_only_until_the_rotation_reaches_a_node(&lab, &keys);
     a_users_kubeconfig_has_no_rights_of_its_own(&lab);
@@ -96,7 +113,7 @@ fn only_the_operator_may_use_its_routes(lab: &Lab, keys: &ClusterKeys) {
                 let answer = call(lab, stranger, method, host, path, &body);
                 assert!(answer.is_tls_refusal(), "{method} {host}{path}: {answer:?}");
             }
-            for (name, credential) in issued.credentials.iter().filter(|_| row.access == Access::Operator) {
+            for (name, credential) in issued.credentials.iter().filter(|_| FOR_PEOPLE.contains(&row.access)) {
                 let answer = call(lab, Some(credential), method, host, path, &body).stdout;
                 assert!(
                     answer.ends_with("403") && answer.contains("not-allowed"),
@@ -106,6 +123,37 @@ fn only_the_operator_may_use_its_routes(lab: &Lab, keys: &ClusterKeys) {
         }
     }
     assert_eq!(traces(lab), before);
+}
+
+/// The body fits no route that takes one, so a call that is let through changes nothing.
+fn each_role_has_exactly_its_own_routes(lab: &Lab, keys: &ClusterKeys) {
+    let (requests, before, mut expected) = (real_requests(lab, keys), traces(lab), BTreeSet::new());
+    let credential = |name: &str| {
+        serde_json::from_value(read(lab, &format!("{name}.kimg/credential.json"))["identity"].take()).unwrap()
+    };
+    let allowed = |caller: &Identity, host| {
+        let is_allowed = |row: &&routes::Row| {
+            let body = requests.iter().find(|(known, _)| *known == row.path).map_or(json!(7), |(_, body)| body.clone());
+            let answer = call(lab, Some(caller), row.method.as_str(), host, row.path, &body);
+            assert_eq!(answer.code, Some(0), "{}: {answer:?}", row.path);
+            !["not-allowed", "credential-revoked"]
+                .iter()
+                .any(|code| answer.stdout.starts_with(&format!(r#"{{"code":"{code}""#)))
+        };
+        BTreeSet::from_iter(
+            routes::TABLE.iter().filter(is_allowed).map(|row| format!("{}:{}", row.method, &row.path[4..])),
+        )
+    };
+    for (role, routes) in ROLES {
+        lab.delegate(role, role);
+        expected.extend(routes.split_whitespace().map(str::to_owned));
+        [CP1, W1]
+            .into_iter()
+            .for_each(|host| assert_eq!(allowed(&credential(role), host), expected, "{role} on {host}"));
+    }
+    assert_eq!(traces(lab), before);
+    lab.kimg("cluster credential operator --revoke").succeeds();
+    [CP1, W1].into_iter().for_each(|host| assert_eq!(allowed(&credential("operator"), host), BTreeSet::new()));
 }
 
 /// Shows that [`traces`] would have noticed a request that got through.

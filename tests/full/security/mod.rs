@@ -2,5 +2,6 @@
 
 mod agent_access;
 mod certificate_renewal;
+mod cis_profile;
 mod network_policy;
 pub mod worker_isolation;

@@ -1,5 +1,6 @@
 //! Cluster folders, and clusters of container nodes.
 
+mod day_two;
 mod five_nodes;
 mod import;
 mod init;

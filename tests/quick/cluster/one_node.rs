@@ -4,6 +4,8 @@ use std::{collections::BTreeSet, fs, process::Command};
 
 use kimg_tests::{Lab, Run, assert_contains, default_image, eventually};
 
+use super::day_two;
+
 const IDENTITY: &str = "cat /etc/machine-id; cat /var/lib/kimg/ssh/*.pub | sha256sum";
 const CLUSTER_UID: &str = "get namespace kube-system --output=jsonpath={.metadata.uid}";
 
@@ -19,6 +21,8 @@ fn a_node_serves_pods_from_its_baked_images_and_leaves_nothing_behind() {
     assert_eq!(lab.sh("cp1", named_sets).succeeds(), "kube-proxy\n");
     assert_layers_stay_in_place(&lab);
     assert_services_outlive_kube_proxy(&lab);
+    day_two::roles_allow_only_their_own_commands(&lab);
+    day_two::logs_support_and_etcd_answer_while_the_api_is_stopped(&lab);
     a_restart_keeps_the_identity_the_cluster_and_the_images(&lab);
     a_wipe_gives_a_new_identity(&lab);
     freeze_a_container(&lab);
@@ -45,6 +49,7 @@ fn a_restart_keeps_the_identity_the_cluster_and_the_images(lab: &Lab) {
     lab.kimg("start cp1 --wait").succeeds();
     assert_contains(lab.kimg("logs cp1").succeeds(), "registered 0 of 7 baked images");
     assert_eq!(lab.sh("cp1", IDENTITY).succeeds(), identity);
+    assert_contains(lab.kimg("cluster logs cp1 --previous-boot").succeeds(), "registered 7 of 7 baked images");
     assert_eq!(lab.kubectl(CLUSTER_UID).succeeds(), uid);
     // The shutdown has ended the pod `web`, which has no controller.
     lab.serve("next", "cp1", 120);

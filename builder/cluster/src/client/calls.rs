@@ -34,13 +34,13 @@ use super::{
     timeouts,
     verifier::{Expected, GrantVerifier},
 };
-use crate::folder::state::State;
+use crate::folder::{Folder, Locked, state::State};
 
 /// The way to all agents of one cluster.
 pub struct Client {
     current: Authority,
-    /// The old operator CA, which some nodes still have while `kimg cluster rotate` is unfinished.
-    retired: Option<Authority>,
+    /// The other operator CA, which some nodes have while `kimg cluster rotate` is unfinished.
+    other: Option<Authority>,
     /// The static addresses of nodes that are declared by a DNS name, which this machine need not be able to resolve.
     static_addresses: HashMap<String, IpAddr>,
     tombstones: Tombstones,
@@ -70,21 +70,57 @@ pub struct Agent<'a> {
 
 impl Client {
     pub fn new(keys: &ClusterKeys, state: &State) -> Result<Self> {
-        let authority = |ca: &Identity| -> Result<_> {
+        let authority = |ca: &Identity| {
             let now = OffsetDateTime::now_utc();
-            let operator = Grant::operator(state.issuance.generation, now).sign(ca, now)?;
-            let to_any_node = Https::new(&ca.certificate, &operator, Expected::AnyNode)?;
-            Ok(Authority { certificate: ca.certificate.clone(), operator, to_any_node })
+            Authority::new(&ca.certificate, Grant::operator(state.issuance.generation, now).sign(ca, now)?)
         };
+        Ok(Self::with(
+            authority(&keys.operator_ca)?,
+            keys.retired_operator_ca.as_ref().map(authority).transpose()?,
+            state,
+        ))
+    }
+
+    /// Opens a cluster folder or a credential folder.
+    pub fn open(folder: &Folder) -> Result<(Self, State)> {
+        let Some(credential) = folder.credential()? else {
+            let (keys, state) = folder.cluster()?;
+            return Ok((Self::new(&keys, &state)?, state));
+        };
+        credential.check_not_expired()?;
+        let state = State::new(credential.cluster);
+        Ok((Self::with(Authority::new(&credential.operator_ca, credential.identity)?, None, &state), state))
+    }
+
+    /// Like [`Self::open`], for a command that changes the cluster and not the folder.
+    pub fn open_locked(folder: &Folder) -> Result<(Locked<'_>, Self, State)> {
+        // This comes first, because locking would create a missing folder.
+        folder.known_state()?;
+        let locked = folder.open_for_writing()?;
+        Self::open(folder).map(|(client, state)| (locked, client, state))
+    }
+
+    fn with(current: Authority, other: Option<Authority>, state: &State) -> Self {
         let static_addresses =
             state.cluster.nodes.iter().filter_map(|node| Some((node.address.to_string(), node.ip()?)));
-        Ok(Self {
-            current: authority(&keys.operator_ca)?,
-            retired: keys.retired_operator_ca.as_ref().map(authority).transpose()?,
+        Self {
+            current,
+            other,
             static_addresses: static_addresses.collect(),
             tombstones: state.issuance.tombstones.clone(),
             status_timeout: timeouts::QUICK,
-        })
+        }
+    }
+
+    /// Returns the certificate that the nodes see, which also signs updates.
+    pub fn identity(&self) -> &Identity {
+        &self.current.operator
+    }
+
+    /// Fails if the nodes would refuse the route, so that a command can stop before it has done anything.
+    pub fn check_may_call<R: Endpoint>(&self) -> Result<()> {
+        let own = Grant::from_pem(&self.identity().certificate).context("the credential is damaged")?;
+        Ok(routes::authorise(&own, R::METHOD.as_str(), R::PATH).map(drop)?)
     }
 
     /// Gives nodes more time to send their status, for a command that would skip a slow one.
@@ -118,8 +154,7 @@ impl Client {
 
     /// Whether the node still has the operator CA that `kimg cluster rotate` is replacing.
     pub fn has_retired_ca(&self, address: &Host) -> bool {
-        self.retired.is_some()
-            && self.ask_status(&self.current, address).is_err_and(|it| has_code(&it, Code::ForeignCa))
+        self.other.is_some() && self.ask_status(&self.current, address).is_err_and(|it| has_code(&it, Code::ForeignCa))
     }
 
     fn ask_status(&self, authority: &Authority, address: &Host) -> Result<Response> {
@@ -128,8 +163,8 @@ impl Client {
     }
 
     fn with_either_ca(&self, send: impl Fn(&Authority) -> Result<Response>) -> Result<Response> {
-        match (send(&self.current), &self.retired) {
-            (Err(error), Some(retired)) if has_code(&error, Code::ForeignCa) => send(retired),
+        match (send(&self.current), &self.other) {
+            (Err(error), Some(other)) if has_code(&error, Code::ForeignCa) => send(other),
             (response, _) => response,
         }
     }
@@ -171,7 +206,12 @@ impl Agent<'_> {
 
     /// Streams a response into `sink`. `name` is the end of the path, for a route that takes one.
     pub fn download<R: Endpoint<Response = Stream>>(&self, name: impl Display, sink: &mut dyn Write) -> Result<()> {
-        Ok(kimg_base::hashing::copy(self.send::<R>(&name.to_string(), Ok)?, sink).map(drop)?)
+        Ok(kimg_base::hashing::copy(self.open::<R>(&name.to_string())?, sink).map(drop)?)
+    }
+
+    /// Like [`Self::download`], but returns the response to read from.
+    pub fn open<R: Endpoint<Response = Stream>>(&self, name: &str) -> Result<Response> {
+        self.send::<R>(name, Ok)
     }
 
     fn send<R: Endpoint>(
@@ -184,6 +224,13 @@ impl Agent<'_> {
             let https = Https::new(&authority.certificate, &authority.operator, self.expected.clone())?;
             https.send(finish(https.client.request(R::METHOD.as_str().parse()?, &url).timeout(timeouts::of::<R>()))?)
         })
+    }
+}
+
+impl Authority {
+    fn new(certificate: &str, operator: Identity) -> Result<Self> {
+        let to_any_node = Https::new(certificate, &operator, Expected::AnyNode)?;
+        Ok(Self { certificate: certificate.to_owned(), operator, to_any_node })
     }
 }
 
@@ -209,7 +256,7 @@ impl Https {
             None if error.is_timeout() => anyhow!("no answer"),
             None if TlsFault::of(&error) == Some(TlsFault::ForeignCa) => {
                 let cause = "the node has a certificate from another cluster's CA";
-                Problem::new(Code::ForeignCa, cause, "Give it a seed from this cluster folder").into()
+                Problem::new(Code::ForeignCa, cause, "Give it a seed from this cluster folder or, after `kimg cluster rotate`, get a new copy of the folder").into()
             }
             None => anyhow!("{}", anyhow!(error).root_cause()),
         })?;

@@ -10,12 +10,16 @@ use kimg_model::values::{
 };
 
 /// Long enough for a reboot.
-const TIMEOUT: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// `call` must be safe to repeat. A node's refusal is final.
-pub fn call<T>(node: &Name, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+pub fn call<T>(node: &Name, call: impl FnMut() -> Result<T>) -> Result<T> {
+    within(TIMEOUT, node, call)
+}
+
+pub fn within<T>(limit: Duration, node: &Name, mut call: impl FnMut() -> Result<T>) -> Result<T> {
     let mut is_first = true;
-    wait::until(&format!("{node} to answer"), TIMEOUT, || match call() {
+    wait::until(&format!("{node} to answer"), limit, || match call() {
         Err(error) if !is_transient(&error) => Err(wait::Final(error).into()),
         Err(error) if std::mem::take(&mut is_first) => {
             note!("the call to {node} was interrupted ({error:#}); trying again");

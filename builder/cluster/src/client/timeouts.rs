@@ -25,6 +25,8 @@ pub fn of<R: Endpoint>() -> Duration {
             // These read every object of the manifests, or delete images.
             Some(GetManifestStatus | ApplyManifests | ListManifests | ReleaseImages) => 300,
             Some(KeepImages) => 3600,
+            // These run several programs, each of which may be slow on a machine in trouble.
+            Some(FetchSupport | ReadLog | Power | CheckReset) => 300,
             // TCP notices a dead node long before this.
             Some(StageUpdate) => 12 * 3600,
             _ => 30,

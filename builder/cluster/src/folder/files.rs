@@ -25,6 +25,8 @@ use super::state::State;
 const FORMAT: u32 = 1;
 pub const KEYS: &str = "keys.json";
 pub const STATE: &str = "state.json";
+/// Takes the place of those two in a credential folder.
+pub const CREDENTIAL: &str = "credential.json";
 pub const IGNORE: &str = ".gitignore";
 
 #[derive(Clone)]
@@ -124,7 +126,7 @@ impl Folder {
         fs::create_dir_all(&self.path)?;
         let lock = File::open(&self.path)?;
         kimg_base::wait::for_lock(&lock, &format!("another kimg that is writing to {}", self.path.display()))?;
-        if !self.path.join(KEYS).exists() {
+        if !self.path.join(KEYS).exists() && !self.is_delegated() {
             let is_foreign = |entry: fs::DirEntry| {
                 !entry.file_name().as_encoded_bytes().starts_with(b".tmp") && entry.file_name() != IGNORE
             };
@@ -139,7 +141,17 @@ impl Folder {
         Ok(Locked { folder: self, _lock: lock })
     }
 
+    /// Whether this is a credential folder.
+    pub fn is_delegated(&self) -> bool {
+        self.path.join(CREDENTIAL).exists()
+    }
+
     pub fn stored_keys(&self) -> Result<Option<ClusterKeys>> {
+        ensure!(
+            !self.is_delegated(),
+            "{} contains only a credential, and this command needs the cluster folder itself",
+            self.path.display()
+        );
         read_json(&self.path.join(KEYS))
     }
 

@@ -2,6 +2,7 @@
 
 pub mod addresses;
 pub mod cleaning;
+pub mod credential;
 pub mod files;
 pub mod state;
 

@@ -1,7 +1,11 @@
 //! Adds one identity to a kubeconfig, without overwriting an entry of another cluster or another user.
 
 use anyhow::{Context, Result, ensure};
-use kimg_model::values::yaml;
+use base64::prelude::*;
+use kimg_model::{
+    formats::pki::Identity,
+    values::{endpoint::Endpoint, yaml},
+};
 use serde_json::{Value, json};
 
 const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
@@ -16,6 +20,13 @@ pub struct Access {
     pub ca: String,
     pub certificate: String,
     pub key: String,
+}
+
+impl Access {
+    pub fn new(cluster_name: String, server: Option<Endpoint>, ca: &str, user: &Identity) -> Self {
+        let [ca, certificate, key] = [ca, &user.certificate, user.key.expose()].map(|pem| BASE64_STANDARD.encode(pem));
+        Self { cluster_name, identity: None, server: server.map(|server| server.url()), ca, certificate, key }
+    }
 }
 
 pub struct Config(Value);

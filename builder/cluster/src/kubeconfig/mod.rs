@@ -14,11 +14,12 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::*;
 use kimg_base::{atomic, destination::Destination, documents::read_text, note};
 use kimg_model::{
+    api::login::ADMINISTRATORS,
     formats::{
         cluster_file::ClusterFile,
-        pki::{ClusterKeys, Subject, renewal::Expiry},
+        pki::{ClusterKeys, Identity, Subject, renewal::Expiry},
     },
-    values::{lifetime::Lifetime, yaml},
+    values::{endpoint::Endpoint, lifetime::Lifetime, name::Name, yaml},
 };
 use time::{Duration, OffsetDateTime};
 
@@ -90,9 +91,8 @@ fn lock_as_kubectl_does(file: &Path) -> Result<tempfile::TempPath> {
     Ok(tempfile::TempPath::try_from_path(lock)?)
 }
 
-/// Returns the administrator, whose group has its rights from RBAC, where they can be taken away again.
 pub fn administrator() -> Subject {
-    Subject::client("kubernetes-admin", "kubeadm:cluster-admins")
+    Subject::client("kubernetes-admin", ADMINISTRATORS)
 }
 
 pub fn mint(
@@ -103,6 +103,11 @@ pub fn mint(
     lifetime: Duration,
 ) -> Result<String> {
     alone(&issue(folder, cluster, keys, subject, Vec::new(), lifetime)?)
+}
+
+/// Returns a kubeconfig for a certificate that a control plane has issued.
+pub fn of_user(cluster: &Name, server: Option<Endpoint>, ca: &str, user: &Identity) -> Result<String> {
+    alone(&Access::new(cluster.to_string(), server, ca, user))
 }
 
 fn alone(access: &Access) -> Result<String> {
@@ -130,15 +135,11 @@ fn issue(
         Vec::from_iter([Some(subject.common_name.as_str()), subject.organization.as_deref()].into_iter().flatten())
             .join("+")
     };
-    let encode = |pem: &str| BASE64_STANDARD.encode(pem);
+    let server = lab.or_else(|| addresses::endpoints(cluster).into_iter().next());
     Ok(Access {
-        cluster_name: format!("{}{mark}", cluster.name),
         identity: Some([vec![identity(subject)], further_groups].concat().join("+"))
             .filter(|name| *name != identity(&administrator())),
-        server: lab.or_else(|| addresses::endpoints(cluster).into_iter().next()).map(|server| server.url()),
-        ca: encode(&ca.certificate),
-        certificate: encode(&user.certificate),
-        key: encode(user.key.expose()),
+        ..Access::new(format!("{}{mark}", cluster.name), server, &ca.certificate, &user)
     })
 }
 

@@ -3,10 +3,7 @@
 use std::{sync::mpsc, thread, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
-use kimg_model::{
-    formats::{cluster_file::ClusterFile, pki::ClusterKeys},
-    values::endpoint::Endpoint,
-};
+use kimg_model::{decisions::workload::Lister, formats::cluster_file::ClusterFile, values::endpoint::Endpoint};
 use reqwest::{
     Certificate, Identity, Method, StatusCode,
     blocking::{Client, ClientBuilder, RequestBuilder, Response},
@@ -16,10 +13,8 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use time::OffsetDateTime;
 
-use crate::{
-    folder::{Folder, addresses::endpoints},
-    kubeconfig,
-};
+use super::login::Login;
+use crate::folder::{Folder, addresses::endpoints};
 
 pub const NODES: &str = "/api/v1/nodes";
 /// How long an API server may take to say that it is ready.
@@ -31,15 +26,14 @@ const RETRYING: Duration = Duration::from_secs(30);
 const PAGE_SIZE: &str = "500";
 
 /// Returns the endpoint that is ready first. If none is, it returns the usual one, whose error will say most.
-pub fn pick(cluster: &ClusterFile, keys: &ClusterKeys) -> Result<Option<Endpoint>> {
+pub fn pick(cluster: &ClusterFile, ca: &str) -> Result<Option<Endpoint>> {
     let endpoints = endpoints(cluster);
-    let ready = if endpoints.len() > 1 { first_ready(&client(keys)?.build()?, &endpoints).ok() } else { None };
+    let ready = if endpoints.len() > 1 { first_ready(&client(ca)?.build()?, &endpoints).ok() } else { None };
     Ok(ready.map(|(endpoint, _)| endpoint).or_else(|| endpoints.into_iter().next()))
 }
 
-fn client(keys: &ClusterKeys) -> Result<ClientBuilder> {
-    let ca = Certificate::from_pem(keys.control_plane.kubernetes_ca.certificate.as_bytes())?;
-    Ok(Client::builder().no_proxy().tls_certs_only([ca]))
+fn client(ca: &str) -> Result<ClientBuilder> {
+    Ok(Client::builder().no_proxy().tls_certs_only(Certificate::from_pem_bundle(ca.as_bytes())?))
 }
 
 fn first_ready(client: &Client, endpoints: &[Endpoint]) -> Result<(Endpoint, Response)> {
@@ -81,14 +75,12 @@ impl Api {
 
     /// `timeout` applies to each call.
     pub fn connect(folder: &Folder, timeout: Duration) -> Result<Self> {
-        let (keys, state) = folder.cluster()?;
-        let (ca, now) = (&keys.control_plane.kubernetes_ca, OffsetDateTime::now_utc());
-        let administrator = ca.issue(&kubeconfig::administrator(), now, time::Duration::DAY)?.bundle();
-        let client = client(&keys)?.identity(Identity::from_pem(administrator.expose().as_bytes())?);
-        let (client, mut endpoints) = (client.timeout(timeout).build()?, endpoints(&state.cluster));
+        let (Login { cluster, ca, identity }, now) = (Login::new(folder)?, OffsetDateTime::now_utc());
+        let client = client(&ca)?.identity(Identity::from_pem(identity.bundle().expose().as_bytes())?);
+        let (client, mut endpoints) = (client.timeout(timeout).build()?, endpoints(&cluster));
         // A lab may be made from a real cluster's file, whose load balancer it must not call.
         if folder.lab().is_some() {
-            endpoints.retain(|endpoint| Some(endpoint) != state.cluster.endpoint.as_ref());
+            endpoints.retain(|endpoint| Some(endpoint) != cluster.endpoint.as_ref());
         }
         let (server, answer) = first_ready(&client, &endpoints)?;
         let date = answer.headers().get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
@@ -163,4 +155,12 @@ fn accepted(response: Response) -> Result<Response> {
         bail!("the API answered {status} for {path}: {}", Vec::from_iter(words.into_iter().flatten()).join(" "));
     }
     Ok(response)
+}
+
+impl Lister for Api {
+    type Error = anyhow::Error;
+
+    fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
+        Api::list(self, path)
+    }
 }

@@ -17,7 +17,6 @@ use kimg_model::{
     },
     values::{name::Name, problem::Problem},
 };
-use serde_json::json;
 
 use super::{
     api::{Api, CALL, NODES},
@@ -73,7 +72,7 @@ impl<'a> Drainer<'a> {
                 let drains: Vec<_> = nodes.iter().map(|node| self.of(node, &objects, api)).collect();
                 let mut blockers: Vec<_> = drains.iter().flat_map(Drain::blockers).collect();
                 // A budget may lack a pod only because an interrupted run left a node cordoned, which this run undoes.
-                if self.purpose == Purpose::Upgrade && objects.nodes.iter().any(|it| self.purpose.has_cordoned(it)) {
+                if self.purpose != Purpose::Removal && objects.nodes.iter().any(|it| self.purpose.has_cordoned(it)) {
                     blockers.retain(|blocker| !blocker.is_transient);
                 }
                 let outage = |drain: &Drain| {
@@ -101,11 +100,8 @@ impl<'a> Drainer<'a> {
     pub fn drain(&self, node: &Name, unreachable: &[String]) -> Result<()> {
         Api::with_retries(self.folder, |api| {
             api.delete(&format!("/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets/{OLD_DNS_BUDGET}"))?;
-            if find(api, node)?.is_some_and(|it| !it.spec.unschedulable) {
-                self.cordon(api, node, true)
-            } else {
-                Ok(())
-            }
+            let open = find(api, node)?.filter(|found| !found.spec.unschedulable);
+            open.map_or(Ok(()), |found| self.cordon(api, node, Some(&found.status.node_info.boot_id)))
         })?;
         let started = Instant::now();
         let attempt = || {
@@ -147,18 +143,15 @@ impl<'a> Drainer<'a> {
         }
     }
 
-    /// Sets or lifts the cordon, in one write with the annotation that marks it as kimg's.
-    fn cordon(&self, api: &Api, node: &Name, is_cordoned: bool) -> Result<()> {
-        let annotations = json!({ self.purpose.annotation(): is_cordoned.then_some("true") });
-        let patch = json!({ "metadata": { "annotations": annotations }, "spec": { "unschedulable": is_cordoned } });
-        api.patch(&format!("{NODES}/{node}"), &patch)
+    fn cordon(&self, api: &Api, node: &Name, in_boot: Option<&str>) -> Result<()> {
+        api.patch(&format!("{NODES}/{node}"), &self.purpose.cordon_patch(in_boot))
     }
 
     /// Uncordons the node, but only if kimg cordoned it.
     pub fn uncordon(&self, node: &Name) -> Result<()> {
         let is_own = |found: Node| found.metadata.annotations.contains_key(self.purpose.annotation());
         Api::with_retries(self.folder, |api| {
-            if find(api, node)?.is_some_and(is_own) { self.cordon(api, node, false) } else { Ok(()) }
+            if find(api, node)?.is_some_and(is_own) { self.cordon(api, node, None) } else { Ok(()) }
         })
         .with_context(|| format!("{node} may still be cordoned; run this again, or `kubectl uncordon {node}`"))
     }

@@ -10,8 +10,11 @@ use std::{
 use anyhow::{Context, Result};
 use kimg_base::{atomic, output::description::Description, program::Program};
 
-use super::api;
-use crate::folder::{Folder, addresses};
+use super::{api, login::Login};
+use crate::{
+    folder::{Folder, addresses},
+    kubeconfig,
+};
 
 const KUBECTL: Program = Program { name: "kubectl", package: "kubernetes-client" };
 
@@ -28,22 +31,33 @@ pub fn run(folder: &Folder, image: Option<PathBuf>, arguments: &[OsString]) -> R
 
 /// Returns kubectl, pointed at an API server that is ready now.
 pub fn command(folder: &Folder, image: Option<PathBuf>) -> Result<Command> {
-    let (keys, state) = folder.cluster()?;
+    let kubeconfig = if folder.is_delegated() { of_delegate(folder)? } else { of_owner(folder)? };
     let mut kubectl = Command::new(locate(image.or_else(|| Some(folder.lab()?.image.clone())))?);
-    let mut kubeconfig = folder.kubeconfig();
-    // A lab's forwarder makes this choice for each connection.
-    if folder.lab().is_none()
-        && let Some((usual, ready)) =
-            addresses::endpoints(&state.cluster).first().zip(api::pick(&state.cluster, &keys)?)
-        && *usual != ready
-    {
-        let redirected = fs_err::read_to_string(&kubeconfig)?.replace(&usual.url(), &ready.url());
-        kubeconfig = folder.failover_kubeconfig();
-        atomic::write(&kubeconfig, redirected, atomic::PRIVATE)?;
-    }
     // A flag would not do, because kubectl takes none before the name of a plugin.
     kubectl.env("KUBECONFIG", std::path::absolute(kubeconfig)?);
     Ok(kubectl)
+}
+
+fn of_owner(folder: &Folder) -> Result<PathBuf> {
+    let (keys, state) = folder.cluster()?;
+    // A lab's forwarder makes this choice for each connection.
+    if folder.lab().is_none()
+        && let Some((usual, ready)) = addresses::endpoints(&state.cluster)
+            .first()
+            .zip(api::pick(&state.cluster, &keys.control_plane.kubernetes_ca.certificate)?)
+        && *usual != ready
+    {
+        let redirected = fs_err::read_to_string(folder.kubeconfig())?.replace(&usual.url(), &ready.url());
+        atomic::write(&folder.failover_kubeconfig(), redirected, atomic::PRIVATE)?;
+        return Ok(folder.failover_kubeconfig());
+    }
+    Ok(folder.kubeconfig())
+}
+
+fn of_delegate(folder: &Folder) -> Result<PathBuf> {
+    let Login { cluster, ca, identity } = Login::new(folder)?;
+    let text = kubeconfig::of_user(&cluster.name, api::pick(&cluster, &ca)?, &ca, &identity)?;
+    atomic::write(&folder.kubeconfig(), text, atomic::PRIVATE).map(|()| folder.kubeconfig())
 }
 
 /// Returns a build's own kubectl if this machine runs Linux, and otherwise the one on PATH.

@@ -3,3 +3,4 @@
 pub mod api;
 pub mod drain;
 pub mod kubectl;
+mod login;

@@ -66,6 +66,7 @@ pub fn fetch(folder: &Folder, Stored { node, snapshot }: &Stored, target: &mut T
 /// Takes a snapshot on the first member that has quorum. `target` is written only once all of it has been checked.
 pub fn take(folder: &Folder, target: &mut Target) -> Result<()> {
     let (client, members) = members(folder)?;
+    client.check_may_call::<routes::TakeSnapshot>()?;
     let mut failures = Vec::new();
     for member in members {
         let fetch = |into: &mut dyn Write| client.server(&member).download::<routes::TakeSnapshot>("", into);
@@ -116,8 +117,8 @@ impl fmt::Display for SnapshotList {
 }
 
 fn members(folder: &Folder) -> Result<(Client, Vec<Peer>)> {
-    let (keys, state) = folder.cluster()?;
-    Ok((Client::new(&keys, &state)?, state.cluster.peers_with(Role::Etcd)))
+    let (client, state) = Client::open(folder)?;
+    Ok((client, state.cluster.peers_with(Role::Etcd)))
 }
 
 /// The outer error is a failure on this machine. After the inner one, another member is worth trying.

@@ -2,16 +2,20 @@
 
 pub mod apply;
 pub mod backup;
+pub mod credential;
 mod erase;
 pub mod etcd;
 mod exclusions;
 pub mod export;
 pub mod init;
+pub mod logs;
 pub mod manifests;
+pub mod power;
 pub mod remove;
 pub mod restore;
 pub mod revoke;
 mod stale;
 pub mod status;
+pub mod support;
 pub mod test;
 pub mod upgrade;

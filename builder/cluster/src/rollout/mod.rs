@@ -1,4 +1,4 @@
-//! The engine behind every command that changes running nodes: `apply`, `rotate` and `upgrade`.
+//! The engine behind every command that changes running nodes: `apply`, `rotate`, `upgrade`, `reboot` and others.
 //!
 //! A command starts a [`Rollout`], which surveys the nodes and puts them in order. The command then plans a [`Change`]
 //! for each node in a [`Report`], and has the rollout run them. `kimg_model::decisions::rollout` has the rules.

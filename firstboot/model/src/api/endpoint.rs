@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     formats::pki::{Grant, Holder},
-    values::roles::Role,
+    values::{credential_role::CredentialRole, roles::Role},
 };
 
 /// A route as a type, so that the compiler checks that client and server agree on its request and response.
@@ -33,7 +33,12 @@ pub enum Method {
 /// Who may call a route, judged by the grant in the caller's certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
+    /// Only whoever has the cluster folder. These routes need its keys or its record of the cluster.
+    Owner,
+    /// Each of these three includes the owner, and the delegates with that role or a higher one.
     Operator,
+    Backup,
+    Reader,
     EtcdNodes,
     Workers,
     Nodes,
@@ -63,10 +68,13 @@ impl fmt::Display for Method {
 impl Access {
     pub fn allows(self, caller: &Grant) -> bool {
         match self {
-            Self::Operator => caller.holder == Holder::Operator,
+            Self::Owner => caller.holder == Holder::Operator,
+            Self::Operator => caller.holder.role() >= Some(CredentialRole::Operator),
+            Self::Backup => caller.holder.role() >= Some(CredentialRole::Backup),
+            Self::Reader => caller.holder.role() >= Some(CredentialRole::Reader),
             Self::EtcdNodes => caller.roles.has(Role::Etcd),
             Self::Workers => caller.roles.has(Role::Worker),
-            Self::Nodes => caller.holder != Holder::Operator,
+            Self::Nodes => caller.holder.is_node(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The table of all routes on the agent's port. The agent serves it, and `kimg` and other agents call it.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use super::{
     endpoint::{Access, Endpoint, Method, Stream},
@@ -8,18 +8,22 @@ use super::{
     exclusions::Exclusions,
     founding::FoundingRecord,
     join::{self, Certificates, Revocations},
+    login::KubernetesLogin,
+    logs::{LogPage, LogRequest},
     manifests::{ApplyNow, ManifestObjects, ManifestStatus},
+    metrics::{MetricsSource, ScrapeTarget},
     network_policy::{PolicyRequest, PolicyUpdate},
     nodes::{Baked, KnownNode},
     outline::SettingsOutline,
+    power::{PowerRequest, ResetOutlook},
     recovery::{EtcdInventory, Removal, Tombstones},
     settings::Offer,
-    status::NodeStatus,
+    status::{NodeStatus, WorkloadHealth},
     update::{ImageNames, TrialRequest, UpdateStatus},
 };
 use crate::{
     formats::{
-        pki::{Grant, Signed},
+        pki::{Grant, Holder, RevokedDelegates, Signed},
         snapshot::SnapshotName,
     },
     values::{
@@ -63,12 +67,28 @@ pub struct Row {
 }
 
 routes! {
-    Status: Get "/v1/status" by Operator, () => NodeStatus;
+    Status: Get "/v1/status" by Reader, () => NodeStatus;
     /// The Kubernetes Nodes that the agent last saw.
-    ListNodes: Get "/v1/nodes" by Operator, () => Vec<KnownNode>;
-    ListBaked: Get "/v1/baked" by Operator, () => Baked;
+    ListNodes: Get "/v1/nodes" by Reader, () => Vec<KnownNode>;
+    ListBaked: Get "/v1/baked" by Reader, () => Baked;
+    /// The request names the nodes that are known to be unhealthy.
+    CheckWorkloads: Post "/v1/workloads" by Reader, BTreeSet<String> => WorkloadHealth;
+    ReadLog: Post "/v1/logs" by Reader, LogRequest => LogPage;
+    /// Returns a gzipped tar file.
+    FetchSupport: Get "/v1/support" by Reader, () => Stream;
+    FetchMetrics: Get "/v1/metrics/" by Reader, MetricsSource => Stream;
+    /// Lists the workers in the format of Prometheus' `http_sd_configs`.
+    ListScrapeTargets: Get "/v1/scrape-targets" by Reader, () => Vec<ScrapeTarget>;
+    /// Returns just before the machine goes down.
+    Power: Post "/v1/power" by Operator, PowerRequest => ();
+    /// Fails if a reset would lose data. The request says whether that is accepted.
+    CheckReset: Post "/v1/power/reset-check" by Operator, bool => ResetOutlook;
+    /// Certifies the request's public key as a Kubernetes administrator, for a short time.
+    LogIn: Post "/v1/kubernetes-login" by Operator, String => KubernetesLogin;
+    RevokeDelegates: Post "/v1/revoked-delegates" by Owner, RevokedDelegates => ();
+    ListRevokedDelegates: Get "/v1/revoked-delegates" by Nodes, () => RevokedDelegates;
 
-    GetUpdate: Get "/v1/update" by Operator, () => UpdateStatus;
+    GetUpdate: Get "/v1/update" by Reader, () => UpdateStatus;
     /// The request is the signed manifest on one line, followed by the update file.
     StageUpdate: Put "/v1/update" by Operator, Stream => ();
     BeginTrial: Post "/v1/update/trial" by Operator, TrialRequest => ();
@@ -78,14 +98,14 @@ routes! {
     ReleaseImages: Post "/v1/update/released-images" by Operator, ImageNames => ();
 
     ListManifests: Get "/v1/manifests" by Operator, () => ManifestObjects;
-    GetManifestStatus: Get "/v1/manifests/status" by Operator, () => ManifestStatus;
+    GetManifestStatus: Get "/v1/manifests/status" by Reader, () => ManifestStatus;
     /// Returns once the pass has begun.
     ApplyManifests: Post "/v1/manifests/apply" by Operator, ApplyNow => ();
 
-    GetSettings: Get "/v1/settings" by Operator, () => SettingsOutline;
-    OfferSettings: Post "/v1/settings" by Operator, Offer => ();
+    GetSettings: Get "/v1/settings" by Owner, () => SettingsOutline;
+    OfferSettings: Post "/v1/settings" by Owner, Offer => ();
     /// Stores a signed revision in the cluster, for nodes that are off.
-    PublishSettings: Post "/v1/published-settings" by Operator, Signed => ();
+    PublishSettings: Post "/v1/published-settings" by Owner, Signed => ();
     FetchSettings: Get "/v1/published-settings" by Nodes, () => Option<Signed>;
 
     GetFoundingRecord: Get "/v1/founding" by EtcdNodes, () => FoundingRecord;
@@ -96,32 +116,32 @@ routes! {
     FetchPolicy: Post "/v1/network-policy" by Nodes, PolicyRequest => Option<PolicyUpdate>;
 
     /// Returns all revocations, the new ones included.
-    Revoke: Post "/v1/revocations" by Operator, Revocations => Revocations;
-    Exclude: Post "/v1/exclusions" by Operator, Exclusions => ();
-    ListExclusions: Get "/v1/exclusions" by Operator, () => Exclusions;
-    Remove: Post "/v1/removal" by Operator, Removal => ();
-    RaiseTombstones: Post "/v1/removal/tombstones" by Operator, Tombstones => ();
+    Revoke: Post "/v1/revocations" by Owner, Revocations => Revocations;
+    Exclude: Post "/v1/exclusions" by Owner, Exclusions => ();
+    ListExclusions: Get "/v1/exclusions" by Owner, () => Exclusions;
+    Remove: Post "/v1/removal" by Owner, Removal => ();
+    RaiseTombstones: Post "/v1/removal/tombstones" by Owner, Tombstones => ();
     /// Tells the named node that it was removed. A node with another name refuses.
-    Leave: Post "/v1/removal/leave" by Operator, Name => ();
+    Leave: Post "/v1/removal/leave" by Owner, Name => ();
     /// Returns whether the caller has been removed under this name.
     CheckRemoval: Post "/v1/removal/check" by Nodes, Name => bool;
 
-    GetEtcd: Get "/v1/etcd" by Operator, () => MemberReport;
+    GetEtcd: Get "/v1/etcd" by Reader, () => MemberReport;
     CompareEtcd: Post "/v1/etcd/compare" by Operator, () => Comparison;
     DefragmentEtcd: Post "/v1/etcd/defrag" by Operator, Defragment => MemberStatus;
     DisarmEtcd: Post "/v1/etcd/disarm" by Operator, () => ();
     /// Returns where the node has moved its old data, if it had any.
     RepairEtcd: Post "/v1/etcd/repair" by Operator, () => Option<PathBuf>;
 
-    TakeSnapshot: Get "/v1/snapshot" by Operator, () => Stream;
-    FetchSnapshot: Get "/v1/snapshots/" by Operator, SnapshotName => Stream;
-    GetEtcdInventory: Get "/v1/holdings" by Operator, () => EtcdInventory;
+    TakeSnapshot: Get "/v1/snapshot" by Backup, () => Stream;
+    FetchSnapshot: Get "/v1/snapshots/" by Backup, SnapshotName => Stream;
+    GetEtcdInventory: Get "/v1/holdings" by Reader, () => EtcdInventory;
     /// This route and the next two return the id that the restored cluster will have.
-    PrepareSnapshot: Post "/v1/restore/snapshot" by Operator, Stream => ClusterId;
-    PrepareOwnData: Post "/v1/restore/own-data" by Operator, () => ClusterId;
-    PrepareEmpty: Post "/v1/restore/empty" by Operator, () => ClusterId;
-    SwitchToRestored: Post "/v1/restore/order" by Operator, ClusterId => ();
-    RestartKubernetes: Post "/v1/restore/restart" by Operator, () => ();
+    PrepareSnapshot: Post "/v1/restore/snapshot" by Owner, Stream => ClusterId;
+    PrepareOwnData: Post "/v1/restore/own-data" by Owner, () => ClusterId;
+    PrepareEmpty: Post "/v1/restore/empty" by Owner, () => ClusterId;
+    SwitchToRestored: Post "/v1/restore/order" by Owner, ClusterId => ();
+    RestartKubernetes: Post "/v1/restore/restart" by Owner, () => ();
 }
 
 /// Returns the route for a request, if the caller may use it. The body is not needed, so a node reads no body from a
@@ -131,7 +151,11 @@ pub fn authorise(caller: &Grant, method: &str, path: &str) -> Result<Route, Prob
     let found =
         TABLE.iter().find(|row| row.method.as_str() == method && is_path(row.path) && row.access.allows(caller));
     found.map(|row| row.route).ok_or_else(|| {
-        let remedy = "Use the cluster folder's own credential, and a kimg no newer than the node's";
+        let is_known = TABLE.iter().any(|row| row.method.as_str() == method && is_path(row.path));
+        let remedy = match &caller.holder {
+            Holder::Delegate { role, .. } if is_known => format!("That needs more than the role `{role}`"),
+            _ => "Use the cluster folder's own credential, and a kimg no newer than the node's".to_owned(),
+        };
         Problem::new(Code::NotAllowed, format!("{} may not {method} {path}", caller.holder.name()), remedy)
     })
 }
@@ -140,6 +164,16 @@ impl Route {
     /// Whether the request body is a [`Stream`].
     pub fn streams(self) -> bool {
         matches!(self, Self::StageUpdate | Self::PrepareSnapshot)
+    }
+
+    /// Whether the route is also served on the port that pods may reach.
+    pub fn is_for_prometheus(self) -> bool {
+        matches!(self, Self::FetchMetrics | Self::ListScrapeTargets)
+    }
+
+    /// Whether the route changes nothing, and is called over and over.
+    pub fn is_polled(self) -> bool {
+        self == Self::LogIn || TABLE.iter().any(|row| row.route == self && row.access == Access::Reader)
     }
 }
 
@@ -153,10 +187,48 @@ mod tests {
     #[test]
     fn every_kind_of_caller_reaches_only_the_routes_that_it_needs() {
         let example = Example::new(serde_json::json!({}));
-        let of_any_node = [R::FetchSettings, R::ReportHistory, R::FetchPolicy, R::CheckRemoval];
+        let of_any_node =
+            [R::FetchSettings, R::ReportHistory, R::FetchPolicy, R::CheckRemoval, R::ListRevokedDelegates];
         let of_nodes = [&of_any_node[..], &[R::GetFoundingRecord, R::Join]].concat();
         let of_operator = Vec::from_iter(TABLE.iter().map(|row| row.route).filter(|route| !of_nodes.contains(route)));
+        let reader = [
+            R::Status,
+            R::ListNodes,
+            R::ListBaked,
+            R::CheckWorkloads,
+            R::ReadLog,
+            R::FetchSupport,
+            R::FetchMetrics,
+            R::ListScrapeTargets,
+            R::GetUpdate,
+            R::GetManifestStatus,
+            R::GetEtcd,
+            R::GetEtcdInventory,
+        ];
+        let backup = [&reader[..], &[R::TakeSnapshot, R::FetchSnapshot]].concat();
+        let changes = [
+            R::Power,
+            R::CheckReset,
+            R::LogIn,
+            R::StageUpdate,
+            R::BeginTrial,
+            R::KeepImages,
+            R::ReleaseImages,
+            R::ListManifests,
+            R::ApplyManifests,
+            R::CompareEtcd,
+            R::DefragmentEtcd,
+            R::DisarmEtcd,
+            R::RepairEtcd,
+        ];
+        let delegate = |role: &str| Grant {
+            holder: Holder::Delegate { name: "kimg-operator".parse().unwrap(), role: role.parse().unwrap(), serial: 1 },
+            ..Grant::operator(1, OffsetDateTime::now_utc())
+        };
         let callers = [
+            (delegate("reader"), reader.to_vec()),
+            (delegate("backup"), backup.clone()),
+            (delegate("operator"), [&backup[..], &changes].concat()),
             (Grant::operator(1, OffsetDateTime::now_utc()), of_operator),
             (example.grant("w1"), [&of_any_node[..], &[R::Join]].concat()),
             (example.grant("spot"), [&of_any_node[..], &[R::Join]].concat()),

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, fmt, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::values::{name::Name, problem::Problem, roles::Roles, version::Version};
+use crate::{
+    formats::snapshot::SnapshotName,
+    values::{name::Name, problem::Problem, roles::Roles, version::Version},
+};
 
 /// The steps of a boot, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -25,6 +28,20 @@ pub enum Stage {
     Unknown = -1,
 }
 
+impl Stage {
+    pub const ALL: [Self; 9] = [
+        Self::Seed,
+        Self::Host,
+        Self::Preflight,
+        Self::Images,
+        Self::Etcd,
+        Self::ControlPlane,
+        Self::Join,
+        Self::Kubelet,
+        Self::Ready,
+    ];
+}
+
 impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(f)
@@ -40,6 +57,15 @@ pub struct NodeStatus {
     pub roles: Roles,
     pub image: String,
     pub kubernetes: Option<Version>,
+    /// kimg 0.1 reports none of the fields from here to `newest_in_s3`.
+    pub kimg_version: Option<String>,
+    pub etcd_version: Option<String>,
+    pub boot_id: Option<String>,
+    /// The state partition. This and `memory` are measured for each request, and are not in the node's status file.
+    pub disk: Option<Space>,
+    pub memory: Option<Space>,
+    /// The newest of the node's snapshots that it has seen in S3.
+    pub newest_in_s3: Option<SnapshotName>,
     pub settings: Option<super::settings::SettingsStatus>,
     /// The newer settings that the node supports. kimg 0.1 reports none.
     pub understands: BTreeSet<String>,
@@ -63,6 +89,21 @@ impl NodeStatus {
     pub fn is_healthy(&self) -> bool {
         self.stage == Stage::Ready && self.errors().next().is_none()
     }
+}
+
+/// The size of a disk or of memory, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Space {
+    pub size: u64,
+    pub available: u64,
+}
+
+/// What the API shows about DNS, kube-proxy and the controllers.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct WorkloadHealth {
+    pub problems: Vec<Problem>,
+    pub has_ready_dns_pod: bool,
 }
 
 /// When a stage of the boot began.

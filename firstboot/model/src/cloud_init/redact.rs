@@ -1,12 +1,17 @@
 //! Removes secrets from logs: those in the seed, and anything that looks like a key, a token or a URL's password.
 
+use base64::prelude::*;
 use serde_json::Value;
+use url::Url;
 
 use super::seed::{Seed, cloud_config::Password};
+use crate::formats::node::NodeConfig;
 
 const HIDDEN: &str = "<hidden>";
 /// The shortest line of a private file that is hidden. Shorter lines, such as `kind: Config`, are common in logs.
 const SHORTEST_SECRET_LINE: usize = 16;
+/// The same for a value of a Kubernetes Secret. Shorter ones, such as `admin`, are words that logs need.
+const SHORTEST_PASSWORD: usize = 8;
 
 #[derive(Default)]
 pub struct Redactor {
@@ -26,9 +31,12 @@ impl Redactor {
         let proxy = seed.kimg.as_ref().and_then(|config| config.proxy.as_ref());
         let urls = proxy.into_iter().flat_map(|proxy| proxy.http.iter().chain(&proxy.https)).map(|url| url.expose());
         texts.extend(urls.filter(|url| url.contains('@')).map(str::to_owned));
+        let of_secrets = seed.kimg.iter().flat_map(secret_values).collect::<Vec<_>>();
         let lines = texts.iter().flat_map(|text| text.lines()).map(str::trim);
         let lines = lines.filter(|line| line.len() >= SHORTEST_SECRET_LINE && !line.starts_with("-----"));
 
+        let lines =
+            lines.chain(of_secrets.iter().flat_map(|text| text.lines()).filter(|line| line.len() >= SHORTEST_PASSWORD));
         let passwords = seed.config.accounts.users.iter().filter_map(|user| user.password.as_ref());
         let passwords = passwords.map(|(Password::Plain(text) | Password::Hashed(text))| text.expose());
         Self { known: lines.chain(passwords).filter(|text| !text.is_empty()).map(str::to_owned).collect() }
@@ -44,6 +52,33 @@ impl Redactor {
         };
         text.split_inclusive(is_separator).map(clean_piece).collect()
     }
+
+    /// Like [`Self::clean`], for one entry of a log. The entry may be a line from the middle of a private key.
+    pub fn clean_entry(&self, text: &str) -> String {
+        let line = text.trim().as_bytes();
+        let is_base64 = line.len() >= SHORTEST_SECRET_LINE
+            && line.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte))
+            && line.iter().any(u8::is_ascii_uppercase);
+        if is_base64 { HIDDEN.to_owned() } else { self.clean(text) }
+    }
+
+    /// Returns a redactor that knows the secrets of both.
+    pub fn and(mut self, other: Self) -> Self {
+        self.known.extend(other.known);
+        self
+    }
+}
+
+/// Returns the values of the cluster file's Secrets, each as base64 and as text, and the passwords of the proxy.
+fn secret_values(config: &NodeConfig) -> Vec<String> {
+    let mut values = Vec::new();
+    for secret in config.objects().unwrap_or_default().iter().filter(|object| object["kind"] == "Secret") {
+        collect_text(&secret["data"], &mut values);
+    }
+    let decoded = values.iter().filter_map(|value| String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok());
+    let urls = config.proxy.iter().flat_map(|proxy| proxy.http.iter().chain(&proxy.https));
+    let passwords = urls.filter_map(|url| Some(Url::parse(url.expose()).ok()?.password()?.to_owned()));
+    [decoded.chain(passwords).collect(), values].concat()
 }
 
 fn collect_text(value: &Value, texts: &mut Vec<String>) {

@@ -1,6 +1,7 @@
 //! Small validated types that the other modules are built from.
 
 pub mod address_range;
+pub mod credential_role;
 pub mod digest;
 pub mod dns;
 pub mod endpoint;

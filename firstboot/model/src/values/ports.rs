@@ -9,6 +9,8 @@ pub const CONTROLLER_MANAGER: u16 = 10257;
 pub const SCHEDULER: u16 = 10259;
 /// The node API, which the agent serves under mutual TLS.
 pub const AGENT: u16 = 7440;
+/// The routes for Prometheus, on a port of their own because pods cannot reach [`AGENT`].
+pub const METRICS: u16 = 7442;
 /// A load balancer on loopback that forwards to a healthy API server.
 pub const API_BALANCER: u16 = 7445;
 /// A load balancer on a control plane's loopback that forwards to a healthy etcd member.

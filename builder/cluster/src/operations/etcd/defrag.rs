@@ -22,8 +22,8 @@ use crate::{
 const RECOVERY: Duration = Duration::from_secs(120);
 
 pub fn run(folder: &Folder) -> Result<()> {
-    let (_locked, keys, state) = folder.lock()?;
-    all(&Client::new(&keys, &state)?, &state)
+    let (_locked, client, state) = Client::open_locked(folder)?;
+    all(&client, &state)
 }
 
 /// Defragments the members one at a time, and then clears the alarms.

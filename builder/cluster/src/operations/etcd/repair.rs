@@ -19,8 +19,8 @@ use crate::{
 const TIMEOUT: Duration = Duration::from_secs(1800);
 
 pub fn run(folder: &Folder, node: &Name) -> Result<()> {
-    let (_locked, keys, state) = folder.lock()?;
-    let (client, state) = (&Client::new(&keys, &state)?, &state);
+    let (_locked, client, state) = Client::open_locked(folder)?;
+    let (client, state) = (&client, &state);
     let survey = Survey::take(client, state)?;
     let Some(SurveyedMember { peer, report }) = survey.0.iter().find(|member| member.peer.name == *node) else {
         let names: Vec<_> = survey.0.iter().map(|member| member.peer.name.as_str()).collect();

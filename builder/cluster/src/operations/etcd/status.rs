@@ -34,8 +34,7 @@ pub struct EtcdStatus {
 }
 
 pub fn take(folder: &Folder) -> Result<EtcdStatus> {
-    let (keys, state) = folder.cluster()?;
-    let client = Client::new(&keys, &state)?;
+    let (client, state) = Client::open(folder)?;
     let survey = Survey::take(&client, &state)?;
     let comparison = match survey.voter() {
         Ok(voter) if survey.alarms().contains(&AlarmKind::Corrupt) => {

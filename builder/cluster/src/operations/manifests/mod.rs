@@ -74,15 +74,13 @@ fn differences(folder: &Folder, appliers: &[Applier]) -> Result<Differences> {
 }
 
 pub fn diff(folder: &Folder) -> Result<Differences> {
-    let (keys, state) = folder.cluster()?;
-    let client = Client::new(&keys, &state)?;
+    let (client, state) = Client::open(folder)?;
     differences(folder, &appliers(&client, &Survey::take(&client, &state.cluster))?)
 }
 
 /// `show` gets what is about to change. `limit` is for each wait.
 pub fn apply(folder: &Folder, limit: Duration, show: impl FnOnce(&Differences) -> Result<()>) -> Result<()> {
-    let (keys, state) = folder.cluster()?;
-    let client = Client::new(&keys, &state)?;
+    let (client, state) = Client::open(folder)?;
     let appliers = appliers(&client, &Survey::take(&client, &state.cluster))?;
     show(&differences(folder, &appliers)?)?;
     appliers.iter().try_for_each(|applier| applier.apply(ApplyNow::Again, limit))?;

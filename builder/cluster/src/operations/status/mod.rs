@@ -10,7 +10,7 @@ use anyhow::Result;
 use kimg_base::parallel;
 use kimg_model::{
     api::routes,
-    formats::{node::KubeProxy, pki::renewal::Expiry},
+    formats::{cluster_file::ClusterFile, node::KubeProxy, pki::renewal::Expiry},
     values::{
         name::Name,
         problem::{Code, Problem},
@@ -20,7 +20,7 @@ use serde::{Serialize, Serializer};
 use serde_json::json;
 use time::{Duration, OffsetDateTime};
 
-use self::summary::Summary;
+use self::{summary::Summary, workloads::ApiView};
 use super::manifests::Applier;
 use crate::{
     client::{Client, NodeReport, Survey},
@@ -28,8 +28,8 @@ use crate::{
     kubeconfig,
 };
 
-/// How long before its expiry the folder's kubeconfig is warned of.
-const KUBECONFIG_NOTICE: Duration = Duration::days(30);
+/// How long before its expiry the folder's kubeconfig or credential is warned of.
+const NOTICE: Duration = Duration::days(30);
 
 pub struct ClusterStatus {
     cluster: Name,
@@ -41,30 +41,57 @@ pub struct ClusterStatus {
 }
 
 pub fn take(folder: &Folder) -> Result<ClusterStatus> {
-    let (keys, state) = folder.cluster()?;
-    let client = Client::new(&keys, &state)?;
-    let (mut survey, view) =
-        parallel::both(|| Ok(Survey::take(&client, &state.cluster)), || Ok(workloads::view(folder)))?;
-    view.iter().for_each(|view| view.excuse_spare_dns_pods(&mut survey.nodes));
-    folder.note_running(&survey.ready_names());
-    let wants_kube_proxy = state.cluster.addons().kube_proxy != KubeProxy::LeftOut;
-    let (of_workloads, of_manifests) = parallel::both(
-        || Ok(workloads::problems(folder, view, &survey.nodes, wants_kube_proxy)),
-        || Ok(manifest_problems(&client, &survey.nodes)),
-    )?;
-    let summary = Summary::of(&survey.nodes, [of_workloads, of_manifests].concat());
+    let (client, state) = Client::open(folder)?;
+    let (nodes, problems) = match folder.is_delegated() {
+        true => look_as_delegate(&client, &state.cluster),
+        false => look_as_owner(folder, &client, &state.cluster)?,
+    };
+    let summary = Summary::of(&nodes, problems);
+    // A delegate's kubeconfig is made again for each use.
+    let kubeconfig = fs_err::read_to_string(folder.kubeconfig()).ok().filter(|_| !folder.is_delegated());
+    let kubeconfig_expiry = kubeconfig.and_then(|text| kubeconfig::expiry(&text));
+    let folder_warnings = folder_warnings(folder, kubeconfig_expiry.as_ref())?;
+    Ok(ClusterStatus { cluster: state.cluster.name, nodes, summary, kubeconfig_expiry, folder_warnings })
+}
 
-    let kubeconfig_expiry = fs_err::read_to_string(folder.kubeconfig()).ok().and_then(|text| kubeconfig::expiry(&text));
-    let mut folder_warnings = Vec::new();
-    if let Some(expiry) = kubeconfig_expiry.as_ref().filter(|it| it.at - OffsetDateTime::now_utc() < KUBECONFIG_NOTICE)
-    {
-        folder_warnings
-            .push(format!("{expiry}; run `kimg cluster kubeconfig --out {}`", folder.kubeconfig().display()));
+/// Returns the nodes, and the problems of the whole cluster.
+fn look_as_owner(folder: &Folder, client: &Client, cluster: &ClusterFile) -> Result<(Vec<NodeReport>, Vec<Problem>)> {
+    let (survey, view) = parallel::both(|| Ok(Survey::take(client, cluster)), || Ok(ApiView::read(folder)))?;
+    folder.note_running(&survey.ready_names());
+    let mut nodes = survey.nodes;
+    workloads::excuse_spare_dns_pods(view.as_ref().is_ok_and(ApiView::has_ready_dns_pod), &mut nodes);
+    let judge = |view: ApiView| view.problems(&nodes, cluster.addons().kube_proxy != KubeProxy::LeftOut);
+    let (of_workloads, of_manifests) = parallel::both(
+        || Ok(workloads::confirmed(view.map(judge), || ApiView::read(folder).map(judge), &nodes)),
+        || Ok(manifest_problems(client, &nodes)),
+    )?;
+    Ok((nodes, [of_workloads, of_manifests].concat()))
+}
+
+fn look_as_delegate(client: &Client, cluster: &ClusterFile) -> (Vec<NodeReport>, Vec<Problem>) {
+    let mut nodes = Survey::take(client, cluster).nodes;
+    let first = workloads::ask_control_plane(client, &nodes);
+    workloads::excuse_spare_dns_pods(first.as_ref().is_ok_and(|health| health.has_ready_dns_pod), &mut nodes);
+    let again = || Ok(workloads::ask_control_plane(client, &nodes)?.problems);
+    let problems =
+        [workloads::confirmed(first.map(|it| it.problems), again, &nodes), manifest_problems(client, &nodes)];
+    (nodes, problems.concat())
+}
+
+fn folder_warnings(folder: &Folder, kubeconfig: Option<&Expiry>) -> Result<Vec<String>> {
+    let is_near = |at: OffsetDateTime| at - OffsetDateTime::now_utc() < NOTICE;
+    if let Some(credential) = folder.credential()? {
+        let end = Some(credential.grant()?.join_until).filter(|end| is_near(*end));
+        return Ok(Vec::from_iter(end.map(|end| format!("your credential expires on {}", end.date()))));
+    }
+    let (mut warnings, (keys, _)) = (Vec::new(), folder.cluster()?);
+    if let Some(expiry) = kubeconfig.filter(|expiry| is_near(expiry.at)) {
+        warnings.push(format!("{expiry}; run `kimg cluster kubeconfig --out {}`", folder.kubeconfig().display()));
     }
     if keys.retired_operator_ca.is_some() {
-        folder_warnings.push("the operator CA is only partly replaced; run `kimg cluster rotate` again".to_owned());
+        warnings.push("the operator CA is only partly replaced; run `kimg cluster rotate` again".to_owned());
     }
-    Ok(ClusterStatus { cluster: state.cluster.name, nodes: survey.nodes, summary, kubeconfig_expiry, folder_warnings })
+    Ok(warnings)
 }
 
 fn manifest_problems(client: &Client, nodes: &[NodeReport]) -> Vec<Problem> {
@@ -79,9 +106,18 @@ fn manifest_problems(client: &Client, nodes: &[NodeReport]) -> Vec<Problem> {
 }
 
 impl ClusterStatus {
+    pub fn nodes(&self) -> &[NodeReport] {
+        &self.nodes
+    }
+
     /// Fails if a node is not ready, or if there is an error.
     pub fn verdict(&self) -> Result<()> {
         self.summary.verdict(&self.nodes)
+    }
+
+    /// Formats the table for `--watch`, which has the versions and how full each machine is.
+    pub fn live_table(&self) -> String {
+        table::table(&self.nodes, &self.summary, table::LIVE)
     }
 
     /// Returns the warnings of the nodes and of the cluster, which the table leaves out.
@@ -104,6 +140,6 @@ impl Serialize for ClusterStatus {
 
 impl fmt::Display for ClusterStatus {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&table::table(&self.nodes, &self.summary))
+        f.write_str(&table::table(&self.nodes, &self.summary, table::USUAL))
     }
 }

@@ -79,7 +79,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{client::answered, operations::status::table::table};
+    use crate::{
+        client::answered,
+        operations::status::table::{USUAL, table},
+    };
 
     fn problem(code: &str) -> Problem {
         Problem::new(code.into(), format!("the cause of {code}"), "Fix it")
@@ -90,13 +93,13 @@ mod tests {
         let reports = [answered("spot-1", json!({ "problems": [problem("etcd-nearly-full").into_warning()] }))];
         let summary = Summary::of(&reports, vec![problem("dns-not-spread").into_warning()]);
         assert!(summary.verdict(&reports).is_ok() && summary.errors.is_empty());
-        assert!(!table(&reports, &summary).contains("etcd-nearly-full"));
+        assert!(!table(&reports, &summary, USUAL).contains("etcd-nearly-full"));
         let first = json!(summary.warnings[0]);
         assert_eq!((&first["code"], &first["nodes"]), (&json!("etcd-nearly-full"), &json!(["spot-1"])));
 
         let summary = Summary::of(&reports, vec![problem("dns-unavailable")]);
         assert!(summary.verdict(&reports).unwrap_err().to_string().ends_with("has a problem: dns-unavailable"));
-        assert!(table(&reports, &summary).contains("\nerror: [dns-unavailable] the cause"));
+        assert!(table(&reports, &summary, USUAL).contains("\nerror: [dns-unavailable] the cause"));
     }
 
     #[test]
@@ -107,7 +110,7 @@ mod tests {
             answered("spot-3", json!({})),
         ];
         let summary = Summary::of(&reports, Vec::new());
-        let table = table(&reports, &summary);
+        let table = table(&reports, &summary, USUAL);
         let lines: Vec<_> = table.lines().collect();
         assert!(lines[1].ends_with("  [etcd-full] [disk-full] the cause of disk-full. Fix it."), "{table}");
         assert!(lines[2].ends_with("  [etcd-full]"), "{table}");

@@ -2,23 +2,26 @@
 
 use std::{collections::BTreeSet, thread, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kimg_model::{
-    decisions::workload::{Objects, dns, health::ClusterHealth},
-    values::problem::{Code, Problem},
+    api::{routes, status::WorkloadHealth},
+    decisions::workload::{Objects, health::ClusterHealth},
+    values::{
+        problem::{Code, Problem},
+        roles::Role,
+    },
 };
 use time::OffsetDateTime;
 
 use crate::{
-    client::NodeReport,
+    client::{Client, NodeReport},
     folder::Folder,
-    kubernetes::api::{Api, NODES},
+    kubernetes::api::Api,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// The pause before an error is confirmed. The lists are read at different times, and a pod may be being replaced.
 const SECOND_LOOK: Duration = Duration::from_secs(1);
-const SYSTEM_PODS: &str = "/api/v1/namespaces/kube-system/pods?labelSelector=";
 
 pub struct ApiView {
     objects: Objects,
@@ -26,51 +29,55 @@ pub struct ApiView {
 }
 
 impl ApiView {
-    /// Makes a failing DNS pod a warning while another one serves. The node that reports it cannot see the others.
-    pub fn excuse_spare_dns_pods(&self, reports: &mut [NodeReport]) {
-        let serves = self.objects.pods.iter().any(|pod| dns::is_dns(pod) && pod.is_ready());
-        for problem in reports.iter_mut().flat_map(|report| &mut report.problems) {
-            if serves && problem.subject.as_ref().is_some_and(|subject| subject.starts_with("kube-system/coredns/")) {
-                *problem = problem.clone().into_warning();
-            }
+    pub fn read(folder: &Folder) -> Result<Self> {
+        let api = Api::connect(folder, TIMEOUT)?;
+        Ok(Self { objects: Objects::for_health(&api)?, now: api.connected_at })
+    }
+
+    pub fn has_ready_dns_pod(&self) -> bool {
+        self.objects.has_ready_dns_pod()
+    }
+
+    pub fn problems(&self, reports: &[NodeReport], wants_kube_proxy: bool) -> Vec<Problem> {
+        ClusterHealth { objects: &self.objects, unhealthy: &unhealthy(reports), wants_kube_proxy, now: self.now }
+            .problems()
+    }
+}
+
+/// Has a control plane read the API, for a delegate.
+pub fn ask_control_plane(client: &Client, reports: &[NodeReport]) -> Result<WorkloadHealth> {
+    let serving = reports.iter().find(|report| report.roles.has(Role::ControlPlane) && report.is_serving());
+    client.node(&serving.context("no control plane serves")?.peer()).call::<routes::CheckWorkloads>(&unhealthy(reports))
+}
+
+fn unhealthy(reports: &[NodeReport]) -> BTreeSet<String> {
+    reports.iter().filter(|report| !report.is_healthy()).map(|report| report.name.to_string()).collect()
+}
+
+/// Makes a failing DNS pod a warning if another one serves. The node that reports it cannot see the others.
+pub fn excuse_spare_dns_pods(has_ready_dns_pod: bool, reports: &mut [NodeReport]) {
+    for problem in reports.iter_mut().flat_map(|report| &mut report.problems) {
+        if has_ready_dns_pod && problem.subject.as_ref().is_some_and(|it| it.starts_with("kube-system/coredns/")) {
+            *problem = problem.clone().into_warning();
         }
     }
 }
 
-pub fn view(folder: &Folder) -> Result<ApiView> {
-    let api = Api::connect(folder, TIMEOUT)?;
-    let pods = |selector| api.list(&format!("{SYSTEM_PODS}{selector}"));
-    let objects = Objects {
-        nodes: api.list(NODES)?,
-        pods: [pods("k8s-app+in+(kube-dns,kube-proxy)")?, pods("tier%3Dcontrol-plane")?].concat(),
-        deployments: api.list(dns::DEPLOYMENTS)?,
-        daemon_sets: api.list("/apis/apps/v1/daemonsets")?,
-        leases: api.list("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases")?,
-        endpoint_slices: api.list("/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices")?,
-        budgets: Vec::new(),
-    };
-    Ok(ApiView { objects, now: api.connected_at })
-}
-
 /// Returns the cluster's own problems. An error that alone would fail the status is checked a second time.
-pub fn problems(
-    folder: &Folder,
-    first: Result<ApiView>,
+pub fn confirmed(
+    first: Result<Vec<Problem>>,
+    look_again: impl FnOnce() -> Result<Vec<Problem>>,
     reports: &[NodeReport],
-    wants_kube_proxy: bool,
 ) -> Vec<Problem> {
-    let unhealthy: BTreeSet<_> = reports.iter().filter(|it| !it.is_healthy()).map(|it| it.name.to_string()).collect();
-    let judge = |view: ApiView| {
-        ClusterHealth { objects: &view.objects, unhealthy: &unhealthy, wants_kube_proxy, now: view.now }.problems()
-    };
-    match first.map(judge) {
-        Ok(problems) if unhealthy.is_empty() && problems.iter().any(Problem::is_error) => {
+    let are_nodes_healthy = reports.iter().all(NodeReport::is_healthy);
+    match first {
+        Ok(problems) if are_nodes_healthy && problems.iter().any(Problem::is_error) => {
             thread::sleep(SECOND_LOOK);
-            view(folder).map_or(problems, judge)
+            look_again().unwrap_or(problems)
         }
         Ok(problems) => problems,
         // The nodes' own errors explain best why the API is down.
-        Err(_) if !unhealthy.is_empty() => Vec::new(),
+        Err(_) if !are_nodes_healthy => Vec::new(),
         Err(error) => {
             let cause = format!("DNS, kube-proxy and the controllers were not checked: {error:#}");
             let remedy = "The nodes reach the API; let this machine reach it too, on TCP 6443";
@@ -98,7 +105,7 @@ mod tests {
             let crash = Problem::new(Code::ContainerCrashing, "it exited", "")
                 .about(format!("kube-system/{workload}/{workload}"));
             let mut reports = [answered("spot-1", json!({ "problems": [crash] }))];
-            ApiView { objects, now: OffsetDateTime::UNIX_EPOCH }.excuse_spare_dns_pods(&mut reports);
+            excuse_spare_dns_pods(objects.has_ready_dns_pod(), &mut reports);
             reports[0].is_healthy()
         };
         assert_eq!(

@@ -30,9 +30,9 @@ pub struct Tester<'a> {
 
 impl<'a> Tester<'a> {
     pub fn new(folder: &'a Folder, image: Option<PathBuf>, timeout: Duration) -> Result<Self> {
-        let (keys, state) = folder.cluster()?;
+        let (client, state) = Client::open(folder)?;
         kubectl::command(folder, image.clone())?;
-        Ok(Self { folder, client: Client::new(&keys, &state)?, cluster: state.cluster, timeout, image })
+        Ok(Self { folder, client, cluster: state.cluster, timeout, image })
     }
 
     pub fn api(&self) -> Result<Api> {

@@ -17,11 +17,12 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use kimg_base::{note, output::update::UpdateFile, report::step, terminal::printable_lines, warning};
 use kimg_model::{
+    api::routes,
     decisions::{
         upgrade::{self, Choices, UpgradePlan},
         workload::drain::Purpose,
     },
-    formats::{pki::Grant, update::SignedManifest},
+    formats::update::SignedManifest,
     values::{
         name::Name,
         problem::{Code, Problem},
@@ -96,15 +97,18 @@ pub fn run(
     show: impl Fn(&UpgradeReport) -> Result<()>,
 ) -> Result<()> {
     let locked = (!options.dry_run).then(|| folder.open_for_writing()).transpose()?;
-    let (keys, mut state) = folder.cluster()?;
+    let (client, mut state) = Client::open(folder)?;
+    client.check_may_call::<routes::StageUpdate>()?;
     ensure!(
-        keys.retired_operator_ca.is_none(),
+        folder.is_delegated() || folder.cluster()?.0.retired_operator_ca.is_none(),
         "some nodes would refuse the signature; finish `kimg cluster rotate` first"
     );
-    let client = Client::new(&keys, &state)?.with_longer_timeout();
+    let client = client.with_longer_timeout();
     let rollout = Rollout::start(&client, &state.cluster);
     let serving = rollout.nodes.iter().filter(|node| node.health.is_serving).map(|node| node.health.name.clone());
-    if let Some(locked) = locked.as_ref().filter(|_| state.note_running(&Vec::from_iter(serving))) {
+    if let Some(locked) =
+        locked.as_ref().filter(|_| !folder.is_delegated() && state.note_running(&Vec::from_iter(serving)))
+    {
         locked.save_state(&state)?;
     }
     let survey = survey::take(folder, &rollout)?;
@@ -112,11 +116,10 @@ pub fn run(
     let mut plan = upgrade::plan(&survey, &listed, &options.choices).map_err(|refusals| Refused { refusals })?;
 
     let now = OffsetDateTime::now_utc();
-    let signer = Grant::operator(state.issuance.generation, now).sign(&keys.operator_ca, now)?;
     let mut signed = Vec::new();
     for update in updates {
         step(&format!("checking {}", update.manifest.release.label()), || update.verify())?;
-        signed.push((update, SignedManifest::new(update.text.clone(), &signer)?));
+        signed.push((update, SignedManifest::new(update.text.clone(), client.identity())?));
     }
     let with_kubectl = updates.iter().filter_map(|update| update.path.parent()).find(|it| it.join("kubectl").is_file());
     let drainer = Drainer::new(folder, with_kubectl.map(Path::to_owned), Purpose::Upgrade, options.drain_timeout);

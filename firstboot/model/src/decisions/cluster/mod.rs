@@ -2,6 +2,7 @@
 
 mod check;
 pub mod components;
+mod delegates;
 mod dns;
 mod edition;
 mod load_balancer;

@@ -17,7 +17,7 @@ use crate::{
     formats::{
         cluster_file::{ClusterFile, Node, Settings},
         node::{self, AddonSettings, ClusterFacts, KubeProxy, NodeConfig, edition::Edition},
-        pki::{self, ClusterKeys, Grant, Holder, Identity},
+        pki::{self, ClusterKeys, DelegateRecord, Grant, Holder, Identity, RevokedDelegates},
     },
     values::{
         digest::Digest,
@@ -162,6 +162,10 @@ pub struct IssuedCredentials {
     /// Credentials from before this generation still work, but are replaced at the next renewal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub oldest_credential: Option<u64>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub delegates: BTreeMap<Name, DelegateRecord>,
+    #[serde(default, skip_serializing_if = "RevokedDelegates::is_empty")]
+    pub revoked_delegates: RevokedDelegates,
     pub credentials: BTreeMap<Name, Identity>,
 }
 
@@ -180,6 +184,8 @@ impl IssuedCredentials {
             changed_entries: BTreeMap::new(),
             editions: BTreeSet::new(),
             oldest_credential: None,
+            delegates: BTreeMap::new(),
+            revoked_delegates: RevokedDelegates::default(),
             credentials: BTreeMap::new(),
         }
     }
@@ -237,6 +243,8 @@ impl IssuedCredentials {
                 .credentials
                 .remove(owner.name)
                 .filter(|old| pki::is_issued_by(&old.certificate, &keys.operator_ca.certificate))
+                // Only a delegate's Prometheus needs the name, so an older folder keeps its generation until it has one.
+                .filter(|old| self.delegates.is_empty() || pki::names_any_node(&old.certificate))
                 .filter(|old| Grant::from_pem(&old.certificate).is_some_and(is_good));
             let fresh = || owner.grant(self.generation + 1, now + lifetime).sign(&keys.operator_ca, now);
             credentials.insert(owner.name.clone(), kept.map_or_else(fresh, Ok)?);
@@ -246,7 +254,13 @@ impl IssuedCredentials {
                 founder.address = node.address.clone();
             }
         }
-        let digest = Digest::of(serde_json::to_vec(&(cluster, included, &credentials, &self.revocations))?);
+        let mut inputs = serde_json::to_vec(&(cluster, included, &credentials, &self.revocations))?;
+        // These count only once they are in use, so that an older folder keeps its digest.
+        let later = self.revoked_delegates.clone();
+        if later != Default::default() {
+            inputs.extend(serde_json::to_vec(&later)?);
+        }
+        let digest = Digest::of(inputs);
         if digest != self.digest {
             (self.generation, self.issued, self.digest) = (self.generation + 1, now, digest);
         }
@@ -304,6 +318,7 @@ impl IssuedCredentials {
             pod_encryption: cluster.pod_encryption && roles.runs_kubelet(),
             profile: cluster.profile.filter(|_| roles.runs_kubelet()),
             nodes_without_etcd,
+            revoked_delegates: self.revoked_delegates.clone(),
             operator_ca: keys.operator_ca.certificate.clone(),
             kubernetes_ca: keys.control_plane.kubernetes_ca.certificate.clone(),
             credential: self.credentials.get(owner.name)?.clone(),

@@ -77,7 +77,7 @@ fn check_identity(grant: &Grant, request: &Request, seen: &Observed) -> Result<(
     let Request { name, address, .. } = request;
     let is_api_name = seen.cluster.api_names.contains(&Host::Dns(name.to_string()));
     let (name_fits, address_fits) = match &grant.holder {
-        Holder::Operator => (false, false),
+        Holder::Operator | Holder::Delegate { .. } => (false, false),
         Holder::Node { name: own, .. } => (own == name, seen.declared.contains(address)),
         Holder::Pool { name: pool } => {
             let is_own = pool_node_name(pool, Some(name), *address).as_ref() == Ok(name);

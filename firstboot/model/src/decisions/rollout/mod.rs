@@ -6,6 +6,6 @@ mod quorum;
 
 pub use self::{
     health::NodeHealth,
-    order::{Waves, sort},
-    quorum::{Disruption, Obstacle, QuorumRule},
+    order::{Waves, shutdown_turn, sort},
+    quorum::{Disruption, Obstacle, QuorumRule, check_can_lose},
 };

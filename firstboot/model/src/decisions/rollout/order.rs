@@ -25,6 +25,11 @@ pub fn sort<T>(nodes: &mut [T], health: impl Fn(&T) -> &NodeHealth) {
     });
 }
 
+/// Returns the sort key for switching a whole cluster off. Each node outlasts those that need it to end their pods.
+pub fn shutdown_turn(node: &NodeHealth) -> impl Ord + use<> {
+    (node.has(Role::Etcd), !node.roles.runs_kubelet(), node.has(Role::ControlPlane))
+}
+
 /// Numbers the waves of a rollout from 1. Each server is a wave of its own, and workers go in batches.
 pub struct Waves {
     batch: usize,

@@ -78,6 +78,22 @@ impl QuorumRule {
     }
 }
 
+/// Checks that the cluster can do without all of `leaving` at once, because they will not come back.
+pub fn check_can_lose<'a>(
+    mut nodes: Vec<NodeHealth>,
+    leaving: impl IntoIterator<Item = &'a Name>,
+    disruption: Disruption,
+) -> Result<(), Obstacle> {
+    let rule = QuorumRule::new(&nodes);
+    for name in leaving {
+        rule.check(&nodes, name, disruption)?;
+        for node in nodes.iter_mut().filter(|node| node.name == *name) {
+            (node.is_reachable, node.is_serving, node.etcd) = (false, false, None);
+        }
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -122,5 +138,15 @@ mod tests {
         assert_eq!([check(".aa", ".aa", 3, RECKLESS), check("..a", "..a", 3, REBOOT)], [Ok(()), Ok(())]);
         // The second has never been reachable, as when it is about to be added.
         assert_eq!(check(".x", ".x", 1, REBOOT), Ok(()));
+    }
+
+    #[test]
+    fn nodes_that_stay_down_count_together() {
+        let can_lose = |states, names: &[&str]| {
+            let names = Vec::from_iter(names.iter().map(|name| name.parse().unwrap()));
+            check_can_lose(NodeHealth::servers(states, states.len()), &names, Disruption::REBOOT).is_ok()
+        };
+        assert!(can_lose("...", &["cp1"]) && can_lose(".....", &["cp1", "cp2"]));
+        assert!(!can_lose("...", &["cp1", "cp2"]) && !can_lose("....x", &["cp1", "cp2"]));
     }
 }

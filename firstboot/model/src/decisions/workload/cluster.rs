@@ -1,5 +1,6 @@
 //! The cluster's objects, and helpers that the decisions about them share.
 
+use serde::de::DeserializeOwned;
 use time::OffsetDateTime;
 
 use super::objects::{DaemonSet, Deployment, DisruptionBudget, EndpointSlice, Lease, Node, Pod};
@@ -14,6 +15,13 @@ pub struct Objects {
     pub budgets: Vec<DisruptionBudget>,
     pub leases: Vec<Lease>,
     pub endpoint_slices: Vec<EndpointSlice>,
+}
+
+/// A client of the Kubernetes API.
+pub trait Lister {
+    type Error;
+
+    fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>, Self::Error>;
 }
 
 impl Objects {

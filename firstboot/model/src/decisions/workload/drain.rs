@@ -1,5 +1,6 @@
 //! Predicts what would block a drain, by the rules of `kubectl drain` and of the eviction API.
 
+use serde_json::{Value, json};
 use time::OffsetDateTime;
 
 use super::{
@@ -19,6 +20,8 @@ const OVERDUE_SECONDS: i64 = 60;
 pub enum Purpose {
     Upgrade,
     Removal,
+    /// A reboot, a shutdown or a reset.
+    Restart,
 }
 
 impl Purpose {
@@ -27,14 +30,23 @@ impl Purpose {
         match self {
             Self::Upgrade => "kimg.local/cordoned-for-upgrade",
             Self::Removal => "kimg.local/cordoned-for-removal",
+            Self::Restart => "kimg.local/cordoned-for-restart",
         }
     }
 
     pub fn command(self) -> &'static str {
         match self {
-            Self::Upgrade => "kimg cluster upgrade",
-            Self::Removal => "kimg cluster remove",
+            Self::Upgrade => "`kimg cluster upgrade`",
+            Self::Removal => "`kimg cluster remove`",
+            Self::Restart => "`kimg cluster reboot`, `shutdown` or `reset`",
         }
+    }
+
+    /// Returns the merge patch that sets or lifts a cordon, in one write with its annotation. The annotation names the
+    /// boot in which the node was cordoned.
+    pub fn cordon_patch(self, in_boot: Option<&str>) -> Value {
+        let annotations = json!({ self.annotation(): in_boot });
+        json!({ "metadata": { "annotations": annotations }, "spec": { "unschedulable": in_boot.is_some() } })
     }
 
     pub fn has_cordoned(self, node: &Node) -> bool {
@@ -161,7 +173,9 @@ impl Drain<'_> {
         }
         // An evicted pod must be ready elsewhere before the budget allows more. Nodes that kimg cordoned will be
         // uncordoned.
-        let is_open = |node: &Node| !node.spec.unschedulable || Purpose::Upgrade.has_cordoned(node);
+        let is_open = |node: &Node| {
+            !node.spec.unschedulable || [Purpose::Upgrade, Purpose::Restart].iter().any(|it| it.has_cordoned(node))
+        };
         let takes = |node: &Node, pod| node.name() != self.node && node.is_ready() && is_open(node) && node.suits(pod);
         let unplaceable = guarded.iter().filter(|pod| !self.objects.nodes.iter().any(|node| takes(node, pod))).count();
         let why =

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use time::OffsetDateTime;
 
 use super::{
-    cluster::{Objects, seconds_since, short_list},
+    cluster::{Lister, Objects, seconds_since, short_list},
+    dns,
     dns::{Dns, Move},
     drain::Purpose,
     objects::{Metadata, Node, Pod},
@@ -22,8 +23,27 @@ const REPORT_SECONDS: i64 = 10;
 const OTHER_PROXIES: [&str; 5] = ["cilium", "calico-node", "kube-router", "antrea-agent", "ovnkube-node"];
 const ELECTED: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
 
-/// A health check of the cluster. It needs the Nodes and DaemonSets, and from `kube-system` the Leases, EndpointSlices,
-/// DNS Deployments, and the pods of DNS, kube-proxy and the control plane.
+impl Objects {
+    /// Reads what [`ClusterHealth`] needs.
+    pub fn for_health<L: Lister>(api: &L) -> Result<Self, L::Error> {
+        let pods = |selector| api.list(&format!("/api/v1/namespaces/kube-system/pods?labelSelector={selector}"));
+        Ok(Self {
+            nodes: api.list("/api/v1/nodes")?,
+            pods: [pods("k8s-app+in+(kube-dns,kube-proxy)")?, pods("tier%3Dcontrol-plane")?].concat(),
+            deployments: api.list(dns::DEPLOYMENTS)?,
+            daemon_sets: api.list("/apis/apps/v1/daemonsets")?,
+            leases: api.list("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases")?,
+            endpoint_slices: api.list("/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices")?,
+            budgets: Vec::new(),
+        })
+    }
+
+    pub fn has_ready_dns_pod(&self) -> bool {
+        self.pods.iter().any(|pod| dns::is_dns(pod) && pod.is_ready())
+    }
+}
+
+/// A health check of the cluster, from [`Objects::for_health`].
 pub struct ClusterHealth<'a> {
     pub objects: &'a Objects,
     /// The nodes that are already known to be down or to have an error. No further problem is reported for them.
@@ -192,10 +212,12 @@ fn may_use_no_default_lease(pod: &Pod) -> bool {
 }
 
 fn cordon(node: &Node) -> Option<Problem> {
-    let purpose = [Purpose::Upgrade, Purpose::Removal].into_iter().find(|purpose| purpose.has_cordoned(node))?;
+    let purpose = [Purpose::Upgrade, Purpose::Removal, Purpose::Restart]
+        .into_iter()
+        .find(|purpose| purpose.has_cordoned(node))?;
     let (name, command) = (node.name(), purpose.command());
     let remedy = format!("If that command is no longer running, run it again, or run `kubectl uncordon {name}`");
-    let cause = format!("`{command}` has cordoned {name}, which takes no new pods");
+    let cause = format!("{command} has cordoned {name}, which takes no new pods");
     Some(Problem::new(Code::NodeCordoned, cause, remedy).about(name).into_warning())
 }
 

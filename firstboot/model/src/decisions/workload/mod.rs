@@ -3,6 +3,7 @@
 pub mod addons;
 pub mod availability;
 mod cluster;
+pub mod conditions;
 pub mod dns;
 pub mod drain;
 pub mod health;
@@ -12,6 +13,6 @@ mod placement;
 mod tests;
 
 pub use self::{
-    cluster::{Objects, short_list},
+    cluster::{Lister, Objects, short_list},
     placement::{Labels, Selector},
 };

@@ -10,7 +10,7 @@ use time::OffsetDateTime;
 use super::{addons::AddonSettings, components::Components, edition::Edition, proxy::Proxy};
 use crate::{
     formats::{
-        pki::{ControlPlaneKeys, Grant, Holder, Identity},
+        pki::{ControlPlaneKeys, Grant, Identity, RevokedDelegates},
         snapshot::Schedule,
     },
     values::{
@@ -91,6 +91,9 @@ pub struct NodeConfig {
     /// reported to them, they need not wait for more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nodes_without_etcd: Option<usize>,
+    /// kimg 0.1 may ignore this, because it refuses every delegate.
+    #[serde(default, skip_serializing_if = "RevokedDelegates::is_empty")]
+    pub revoked_delegates: RevokedDelegates,
     pub operator_ca: String,
     pub kubernetes_ca: String,
     /// The node's credential. Its certificate contains the node's [`Grant`].
@@ -133,7 +136,7 @@ impl NodeConfig {
         })?;
         let has_its_keys = |grant: &Grant| {
             let (etcd, control_plane) = (grant.roles.has(Role::Etcd), grant.roles.has(Role::ControlPlane));
-            grant.holder != Holder::Operator
+            grant.holder.is_node()
                 && self.etcd_ca.is_some() == (etcd || control_plane)
                 && self.control_plane.is_some() == control_plane
         };

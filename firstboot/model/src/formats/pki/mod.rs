@@ -3,6 +3,7 @@
 
 mod certificate;
 mod credential;
+mod delegates;
 mod keys;
 pub mod renewal;
 mod sealed;
@@ -12,7 +13,8 @@ mod tls;
 pub(crate) use self::signed::verify;
 pub use self::{
     certificate::{BACKDATING, Error, Identity, Subject, common_name, expiry, names_address, new_key, public_key},
-    credential::{Grant, Holder},
+    credential::{ANY_NODE, Grant, Holder, names_any_node},
+    delegates::{DelegateRecord, RevokedDelegates},
     keys::{ClusterKeys, ControlPlaneKeys},
     sealed::SealingKey,
     signed::{Signed, Statement, is_issued_by},

@@ -15,7 +15,10 @@ use time::OffsetDateTime;
 use super::manifest::Manifest;
 use crate::{
     formats::pki::{self, Grant, Holder, Identity, tls_provider},
-    values::problem::{Code, Problem},
+    values::{
+        credential_role::CredentialRole,
+        problem::{Code, Problem},
+    },
 };
 
 /// A prefix of the signed text, so that no other signature by the same key is valid for a manifest.
@@ -41,7 +44,7 @@ impl SignedManifest {
     }
 
     /// Checks the signature and returns the manifest. The signer's generation must be at least the sender's, so that
-    /// locking out an old credential also invalidates its signatures.
+    /// locking out an old credential also invalidates its signatures. For that reason a delegate signs only what it sends.
     pub fn verify(&self, operator_ca: &str, sender: &Grant, now: OffsetDateTime) -> Result<Manifest, Problem> {
         self.check(operator_ca, sender, now).map_err(|why| {
             let remedy = "Send it with `kimg cluster upgrade`, from the cluster's own folder";
@@ -53,7 +56,10 @@ impl SignedManifest {
     fn check(&self, operator_ca: &str, sender: &Grant, now: OffsetDateTime) -> Result<(), &'static str> {
         let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes()).or(Err("it has no signature"))?;
         check_chain(&certificate, operator_ca, now).ok_or("its signer has no valid certificate from this cluster")?;
-        let signer = Grant::from_der(&certificate).filter(|grant| grant.holder == Holder::Operator);
+        let signer = Grant::from_der(&certificate).filter(|it| {
+            it.holder == Holder::Operator
+                || it.holder == sender.holder && it.holder.role() == Some(CredentialRole::Operator)
+        });
         if signer.ok_or("its signer is not the operator")?.generation < sender.generation {
             return Err("its signer's certificate is of an earlier generation");
         }
