@@ -13,6 +13,7 @@ mod etcd;
 mod host;
 mod kubernetes;
 mod network_policy;
+mod offsite;
 mod peers;
 mod power;
 mod server;

@@ -8,6 +8,7 @@ pub mod folder;
 pub mod kubeconfig;
 pub mod kubernetes;
 pub mod kubespray;
+mod offsite;
 pub mod operations;
 pub mod rollout;
 pub mod seeds;

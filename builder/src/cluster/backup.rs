@@ -9,7 +9,10 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use kimg_cluster::{
     Folder,
-    operations::backup::{self, Stored, Target},
+    operations::{
+        backup::{self, Target},
+        snapshots::Stored,
+    },
 };
 
 #[derive(Args)]
@@ -18,7 +21,7 @@ pub struct Backup {
     /// other backup is renamed
     file: PathBuf,
     /// Fetch a scheduled snapshot, as `kimg cluster snapshots` names it. This needs no quorum
-    #[arg(long, value_name = "NODE/SNAPSHOT")]
+    #[arg(long, value_name = "[s3/]NODE/SNAPSHOT")]
     stored: Option<Stored>,
 }
 

@@ -69,7 +69,7 @@ pub enum Command {
     Readmit(revoke::Readmit),
     /// Save a snapshot of etcd. To restore it, you will need this cluster folder too
     Backup(backup::Backup),
-    /// List the snapshots that the etcd nodes have taken on their schedule
+    /// List the snapshots that the etcd nodes have taken on their schedule, and their copies in S3
     Snapshots(snapshots::Snapshots),
     /// Rebuild etcd from a snapshot, from a member that has survived a loss of quorum, or empty
     Restore(restore::Restore),

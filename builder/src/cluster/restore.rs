@@ -14,7 +14,7 @@ use super::confirm;
 
 #[derive(Args)]
 pub struct Restore {
-    /// A snapshot from `kimg cluster backup`
+    /// A file from `kimg cluster backup`, or a snapshot as `kimg cluster snapshots` names it
     #[arg(required_unless_present_any = ["from_member", "empty"])]
     file: Option<PathBuf>,
     /// Take the data of this etcd node, which has survived a loss of quorum
@@ -34,7 +34,7 @@ pub struct Restore {
 impl Restore {
     pub fn run(self, folder: &Folder) -> Result<()> {
         kimg_lab::enter_lab_if_any(folder)?;
-        let data = self.file.map(Data::Snapshot).or(self.from_member.map(Data::Member)).unwrap_or(Data::Empty);
+        let data = self.file.map(Data::named).or(self.from_member.map(Data::Member)).unwrap_or(Data::Empty);
         restore::run(folder, &data, &self.without, |cluster, description| {
             confirm::ask(cluster, &format!("{description}\nThe old data is set aside on each node."), self.yes)
         })

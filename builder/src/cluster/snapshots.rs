@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use kimg_base::note;
-use kimg_cluster::{Folder, operations::backup};
+use kimg_cluster::{Folder, operations::snapshots};
 
 use crate::stdout;
 
@@ -17,7 +17,7 @@ pub struct Snapshots {
 impl Snapshots {
     pub fn run(self, folder: &Folder) -> Result<()> {
         kimg_lab::enter_lab_if_any(folder)?;
-        let list = backup::list(folder)?;
+        let list = snapshots::list(folder)?;
         if list.0.is_empty() && !self.json {
             note!("there is no scheduled snapshot yet");
         }

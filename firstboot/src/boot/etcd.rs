@@ -14,7 +14,7 @@ use crate::{
     peers::Peers,
     state::{membership, unit_config::stop_if_changed},
     system::{systemd, task::Task},
-    tasks::snapshots,
+    tasks::{snapshot_upload, snapshots},
 };
 
 impl Boot<'_> {
@@ -29,6 +29,7 @@ impl Boot<'_> {
             let (callers, evidence) = (agent.etcd_callers.clone(), agent.evidence.clone());
             let member = etcd::LocalMember::start(settings, etcd::Contacts { ask, callers, evidence }, supervisor);
             snapshots::start(member.clone(), plan.config.cluster.snapshots, supervisor);
+            snapshot_upload::start(plan.clone(), supervisor);
             member.start_upkeep(supervisor);
             member
         });

@@ -30,7 +30,7 @@ use crate::{
     system::{supervisor::Supervisor, task::Task, threads},
     tasks::{
         catch_up, disk_watch, history, new_seed, old_images, removal_watch, renewal, revocation_watch,
-        settings_trial::PlanSlot, uncordon,
+        settings_trial::PlanSlot, snapshot_upload, uncordon,
     },
 };
 
@@ -101,4 +101,5 @@ fn join_cluster(seed: Arc<Seed>, config: NodeConfig, image: Image, plan_slot: &P
         uncordon::start(plan.clone(), supervisor);
     }
     boot.wait_for_etcd_member();
+    snapshot_upload::wait_until_new_store_works(&plan, supervisor);
 }

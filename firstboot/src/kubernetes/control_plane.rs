@@ -14,14 +14,13 @@ use time::OffsetDateTime;
 use super::{kubeadm, kubelet};
 use crate::{
     containerd::Containerd,
-    state::paths::{self, CONTROL_PLANE_INPUTS},
+    state::paths::{self, CONTROL_PLANE_INPUTS, SYSTEM_AUTHORITIES},
     system::{command, files, machine::Machine, systemd},
 };
 
 const FOLDER: &str = "/etc/kubernetes";
 /// An API server that takes longer to start is on a slow machine.
 pub const SLOW_START: Duration = Duration::from_secs(60);
-const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 const ROOT_KUBECONFIG: &str = "/root/.kube/config";
 /// Files of an earlier run, to be deleted: kubeadm would keep an existing certificate, even a truncated or expired one.
 const MADE_BY_KUBEADM: [&str; 12] = [

@@ -71,6 +71,8 @@ pub const TIME_ZONE_RECORD: &str = "/etc/kimg/timezone";
 pub const ALLOW_ALL_PODS: &str = "/etc/kimg/allow-pod-metadata";
 /// The same for pods on the host's network only.
 pub const ALLOW_HOST_NETWORK: &str = "/etc/kimg/allow-host-network-metadata";
+/// The CAs that the machine trusts, with those of the seed.
+pub const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// The built-in pod network's configuration.
 pub const CNI_CONFIG: &str = "/etc/cni/net.d/10-kimg.conflist";
 /// containerd's configuration.

@@ -73,6 +73,8 @@ tasks! {
     EtcdUpkeep = "etcd-upkeep",
     EtcdDefrag = "etcd-defrag",
     Snapshots = "snapshots",
+    SnapshotUpload = "snapshot upload",
+    SnapshotStore = "snapshot store",
     History = "history",
 
     Containerd = "containerd",

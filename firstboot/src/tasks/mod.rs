@@ -23,6 +23,7 @@ pub mod renewal;
 pub mod revocation_watch;
 pub mod self_report;
 pub mod settings_trial;
+pub mod snapshot_upload;
 pub mod snapshots;
 pub mod socks_relay;
 pub mod uncordon;

@@ -22,7 +22,9 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::state::State;
 
-const FORMAT: u32 = 1;
+const FIRST_FORMAT: u32 = 1;
+/// Only for keys that kimg 0.1 does not know, and would drop when it writes the file again.
+const FORMAT: u32 = 2;
 pub const KEYS: &str = "keys.json";
 pub const STATE: &str = "state.json";
 /// Takes the place of those two in a credential folder.
@@ -55,15 +57,23 @@ pub struct Locked<'a> {
 
 /// Reads one of the folder's JSON files, if it is there.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    read_up_to_format(path, FIRST_FORMAT)
+}
+
+fn read_up_to_format<T: DeserializeOwned>(path: &Path, format: u32) -> Result<Option<T>> {
     if !path.try_exists().with_context(|| format!("cannot look at {}", path.display()))? {
         return Ok(None);
     }
-    let content = versioned::read_json(path.display(), FORMAT, &fs::read(path)?);
+    let content = versioned::read_json(path.display(), format, &fs::read(path)?);
     Ok(Some(content.map_err(|error| error.with_remedy("put back a copy of it"))?))
 }
 
 pub fn write_json(path: &Path, content: &impl Serialize) -> Result<()> {
-    atomic::write(path, serde_json::to_vec_pretty(&Versioned { format: FORMAT, content })?, atomic::PRIVATE)
+    write_in_format(path, FIRST_FORMAT, content)
+}
+
+fn write_in_format(path: &Path, format: u32, content: &impl Serialize) -> Result<()> {
+    atomic::write(path, serde_json::to_vec_pretty(&Versioned { format, content })?, atomic::PRIVATE)
 }
 
 impl From<PathBuf> for Folder {
@@ -152,7 +162,7 @@ impl Folder {
             "{} contains only a credential, and this command needs the cluster folder itself",
             self.path.display()
         );
-        read_json(&self.path.join(KEYS))
+        read_up_to_format(&self.path.join(KEYS), FORMAT)
     }
 
     pub fn stored_state(&self) -> Result<Option<State>> {
@@ -171,7 +181,8 @@ impl Folder {
 
 impl Locked<'_> {
     pub fn save_keys(&self, keys: &ClusterKeys) -> Result<()> {
-        write_json(&self.path.join(KEYS), keys)
+        let has_newer_keys = !keys.snapshot_keys.is_empty();
+        write_in_format(&self.path.join(KEYS), if has_newer_keys { FORMAT } else { FIRST_FORMAT }, keys)
     }
 
     pub fn save_state(&self, state: &State) -> Result<()> {

@@ -1,29 +1,25 @@
-//! `kimg cluster backup` and `kimg cluster snapshots`.
+//! `kimg cluster backup`.
 
 use std::{
-    fmt,
     io::{self, Seek, Write},
     path::Path,
-    str::FromStr,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use kimg_base::{
     atomic,
     destination::{Destination, keep_beside},
-    note, parallel, report,
+    note, report,
     size::Size,
     warning,
 };
 use kimg_model::{
     api::routes,
-    formats::snapshot::{Lineage, Relation, SnapshotName, VerifyingWriter, is_database},
-    values::{name::Name, peer::Peer, roles::Role},
+    formats::snapshot::{Lineage, Relation, VerifyingWriter, is_database},
+    values::roles::Role,
 };
-use serde::{Serialize, Serializer};
-use serde_json::json;
-use time::format_description::well_known::Rfc3339;
 
+use super::snapshots::Stored;
 use crate::{client::Client, folder::Folder};
 
 /// Where a backup goes.
@@ -32,43 +28,17 @@ pub enum Target<'a> {
     Pipe(&'a mut dyn Write),
 }
 
-/// A scheduled snapshot on an etcd node.
-#[derive(Clone)]
-pub struct Stored {
-    node: Name,
-    snapshot: SnapshotName,
-}
-
-impl FromStr for Stored {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (node, snapshot) = text.trim().split_once('/').ok_or("write it as `kimg cluster snapshots` prints it")?;
-        Ok(Self { node: node.parse()?, snapshot: snapshot.parse()? })
-    }
-}
-
-impl fmt::Display for Stored {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}", self.node, self.snapshot)
-    }
-}
-
-/// Downloads a scheduled snapshot. This needs no quorum.
-pub fn fetch(folder: &Folder, Stored { node, snapshot }: &Stored, target: &mut Target) -> Result<()> {
-    let (client, members) = members(folder)?;
-    let member = members.iter().find(|member| member.name == *node);
-    let agent = client.server(member.with_context(|| format!("the cluster has no etcd node {node}"))?);
-    let fetch = |into: &mut dyn Write| agent.download::<routes::FetchSnapshot>(snapshot, into);
-    report::step(&format!("fetching {snapshot} from {node}"), || download(target, fetch))?
+/// Downloads a scheduled snapshot. This needs no quorum, and from S3 it needs no node.
+pub fn fetch(folder: &Folder, stored: &Stored, target: &mut Target) -> Result<()> {
+    report::step(&format!("fetching {stored}"), || download(target, |into| stored.fetch(folder, into)))?
 }
 
 /// Takes a snapshot on the first member that has quorum. `target` is written only once all of it has been checked.
 pub fn take(folder: &Folder, target: &mut Target) -> Result<()> {
-    let (client, members) = members(folder)?;
+    let (client, state) = Client::open(folder)?;
     client.check_may_call::<routes::TakeSnapshot>()?;
     let mut failures = Vec::new();
-    for member in members {
+    for member in state.cluster.peers_with(Role::Etcd) {
         let fetch = |into: &mut dyn Write| client.server(&member).download::<routes::TakeSnapshot>("", into);
         match report::step(&format!("taking a snapshot on {}", member.name), || download(target, fetch))? {
             Ok(()) => {
@@ -79,46 +49,6 @@ pub fn take(folder: &Folder, target: &mut Target) -> Result<()> {
         }
     }
     bail!("no etcd member gave a snapshot ({}). `kimg cluster snapshots` lists older ones", failures.join("; "))
-}
-
-/// The scheduled snapshots of all etcd nodes, each with its size.
-pub struct SnapshotList(pub Vec<(Stored, u64)>);
-
-pub fn list(folder: &Folder) -> Result<SnapshotList> {
-    let (client, members) = members(folder)?;
-    let answers = parallel::each(&members, |member| client.server(member).ask::<routes::GetEtcdInventory>());
-    let (mut all, mut has_answer) = (Vec::new(), false);
-    for (Peer { name, .. }, answer) in members.iter().zip(answers) {
-        let answer = answer.inspect_err(|error| warning!("{name} does not list its snapshots: {error:#}"));
-        has_answer |= answer.is_ok();
-        let snapshots = answer.into_iter().flat_map(|inventory| inventory.snapshots);
-        all.extend(snapshots.map(|(snapshot, size)| (Stored { node: name.clone(), snapshot }, size)));
-    }
-    ensure!(has_answer, "no etcd node answers; see `kimg cluster status`");
-    all.sort_by_key(|(stored, _)| (stored.snapshot, stored.node.clone()));
-    Ok(SnapshotList(all))
-}
-
-impl Serialize for SnapshotList {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let describe = |(stored, size): &(Stored, u64)| {
-            let (Stored { node, snapshot }, name) = (stored, stored.to_string());
-            let taken = snapshot.taken.format(&Rfc3339).ok();
-            json!({ "name": name, "node": node, "taken": taken, "etcd-cluster": snapshot.cluster, "size": size })
-        };
-        json!({ "snapshots": Vec::from_iter(self.0.iter().map(describe)) }).serialize(serializer)
-    }
-}
-
-impl fmt::Display for SnapshotList {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.iter().try_for_each(|(stored, size)| writeln!(f, "{stored}  {:>10}", Size(*size)))
-    }
-}
-
-fn members(folder: &Folder) -> Result<(Client, Vec<Peer>)> {
-    let (client, state) = Client::open(folder)?;
-    Ok((client, state.cluster.peers_with(Role::Etcd)))
 }
 
 /// The outer error is a failure on this machine. After the inner one, another member is worth trying.

@@ -14,19 +14,17 @@ use kimg_base::{
     destination::{Destination, keep_beside},
     documents::{listed, read_text},
     hashing::Pin,
-    note,
-    program::Program,
-    warning,
+    note, warning,
 };
 use kimg_model::values::digest::Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     folder::{self, Folder},
+    offsite::age::AGE,
     seeds::{guestinfo, vagrant},
 };
 
-const AGE: Program = Program { name: "age", package: "age" };
 const AGE_START: &[u8] = b"age-encryption.org/";
 pub(super) const RECORD: &str = "exports.json";
 /// The files that are exported. Local nodes' disks and etcd's snapshots are left out, because they have gigabytes.

@@ -11,6 +11,7 @@ use time::OffsetDateTime;
 use crate::{
     folder::{Folder, Locked, state::State},
     kubeconfig,
+    offsite::age,
     seeds::{self, Included, vagrant},
 };
 
@@ -37,14 +38,12 @@ pub fn write(folder: &Folder, cluster: ClusterFile) -> Result<State> {
         None => State::new(cluster),
     };
     let included = first.map_or_else(|| Included::read_followed(&state.cluster), Ok)?;
-    let keys = match folder.stored_keys()? {
-        Some(keys) => keys,
-        None => {
-            let keys = ClusterKeys::generate(now())?;
-            folder.save_keys(&keys)?;
-            keys
-        }
-    };
+    let stored = folder.stored_keys()?;
+    let mut keys = stored.clone().map_or_else(|| ClusterKeys::generate(now()), Ok)?;
+    age::ensure_key(&mut keys, &state.cluster)?;
+    if stored.as_ref() != Some(&keys) {
+        folder.save_keys(&keys)?;
+    }
     renew(&folder, state, &keys, &included)
 }
 

@@ -14,6 +14,7 @@ pub mod power;
 pub mod remove;
 pub mod restore;
 pub mod revoke;
+pub mod snapshots;
 mod stale;
 pub mod status;
 pub mod support;

@@ -15,6 +15,7 @@ use kimg_model::{
     formats::{
         cluster_file::{ClusterFile, Settings},
         pki::ClusterKeys,
+        snapshot::{Offsite, S3Login},
     },
     values::{digest::Digest, file_name::FileName, problem::Problem, roles::Role, secret::Secret, yaml},
 };
@@ -42,6 +43,7 @@ pub struct Included {
     joined: BTreeSet<Digest>,
     control_plane: BTreeMap<FileName, Secret>,
     manifests: Option<Secret>,
+    s3_login: Option<S3Login>,
 }
 
 impl Included {
@@ -79,8 +81,14 @@ impl Included {
             Ok((FileName::of(path).map_err(anyhow::Error::msg)?, Secret::new(text.replace("\r\n", "\n"))))
         };
         let control_plane = cluster.control_plane_files.iter().map(for_control_plane).collect::<Result<_>>()?;
-        let mut included =
-            Self { configs: files, joined: BTreeSet::new(), control_plane, manifests: manifests::read(cluster)? };
+        let s3_login = cluster.snapshots.s3.as_ref().map(|s3| read_s3_login(&s3.credentials)).transpose()?;
+        let mut included = Self {
+            configs: files,
+            joined: BTreeSet::new(),
+            control_plane,
+            manifests: manifests::read(cluster)?,
+            s3_login,
+        };
         included.joined = included.check_joined(cluster, on_fault)?;
         Ok(included)
     }
@@ -105,11 +113,20 @@ impl Included {
     }
 
     pub fn digest(&self) -> Result<Digest> {
-        match (self.control_plane.is_empty(), self.joined.is_empty() && self.manifests.is_none()) {
+        match (
+            self.control_plane.is_empty(),
+            self.joined.is_empty() && self.manifests.is_none() && self.s3_login.is_none(),
+        ) {
             // Existing folders have stored a digest of one of these two forms, and another form would count as a change.
             (true, true) => kimg_base::hashing::key(&self.configs),
             (false, true) => kimg_base::hashing::key(&(&self.configs, &self.control_plane)),
-            (_, false) => kimg_base::hashing::key(&(&self.configs, &self.control_plane, &self.joined, &self.manifests)),
+            (_, false) => kimg_base::hashing::key(&(
+                &self.configs,
+                &self.control_plane,
+                &self.joined,
+                &self.manifests,
+                &self.s3_login,
+            )),
         }
     }
 }
@@ -122,6 +139,11 @@ fn read_certificates(path: &Path) -> Result<Config> {
         "it contains no `-----BEGIN CERTIFICATE-----`; save it as PEM"
     );
     Ok(entry("ca_certs", json!({ "trusted": [text] })))
+}
+
+fn read_s3_login(path: &Path) -> Result<S3Login> {
+    let login = read_text(path, LARGEST_INCLUDED_FILE).and_then(|text| text.parse().map_err(anyhow::Error::msg));
+    login.with_context(|| format!("cannot use {} as `snapshots.s3.credentials`", path.display()))
 }
 
 fn entry(key: &str, value: Value) -> Config {
@@ -193,6 +215,12 @@ fn unchecked_revision(owner: &NodeOrPool, state: &State, keys: &ClusterKeys, inc
     let mut kimg = state.issuance.node_config(&state.cluster, owner, keys).context("no credential was issued")?;
     if owner.roles().has(Role::ControlPlane) {
         (kimg.files, kimg.manifests) = (included.control_plane.clone(), included.manifests.clone());
+    }
+    if let Some((s3, login)) = state.cluster.snapshots.s3.as_ref().zip(included.s3_login.clone())
+        && owner.roles().has(Role::Etcd)
+    {
+        let recipient = keys.snapshot_keys.last().context("keys.json has no key for `snapshots.s3`")?.recipient.clone();
+        kimg.offsite = Some(Offsite::new(s3, login, &state.cluster.name, kimg.cluster_id(), recipient));
     }
     let changed_entries = state.issuance.changed_entries.get(owner.name).cloned().unwrap_or_default();
     Ok(Revision { changed_entries, ..Revision::new(cloud_config(owner, included), kimg) })

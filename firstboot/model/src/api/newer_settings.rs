@@ -61,6 +61,12 @@ const NEWER_SETTINGS: &[NewerSetting] = &[
         format: 2,
         is_used: |revision| revision.config.profile.is_some(),
     },
+    NewerSetting {
+        name: "snapshots-s3",
+        description: "`snapshots.s3`",
+        format: 2,
+        is_used: |revision| revision.config.offsite.is_some(),
+    },
 ];
 
 /// Returns the names of the newer settings that this release supports.

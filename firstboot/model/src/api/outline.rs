@@ -88,7 +88,7 @@ impl SettingsOutline {
             self.add(ObjectName::of(&object).to_string().replacen("the ", MANIFEST, 1), object);
         }
         let others = json!({
-            "pod-encryption": config.pod_encryption.then_some(true), "profile": config.profile,
+            "pod-encryption": config.pod_encryption.then_some(true), "profile": config.profile, "snapshots.s3": config.offsite,
             "roles": grant.roles, "vip": cluster.vip, "snapshots": cluster.snapshots, "proxy": config.proxy,
             "certificate-lifetime": cluster.certificate_lifetime, "the operator CA": config.operator_ca,
         });

@@ -69,7 +69,7 @@ impl Redactor {
     }
 }
 
-/// Returns the values of the cluster file's Secrets, each as base64 and as text, and the passwords of the proxy.
+/// Returns the values of the cluster file's Secrets, each as base64 and as text, and the passwords for proxy and S3.
 fn secret_values(config: &NodeConfig) -> Vec<String> {
     let mut values = Vec::new();
     for secret in config.objects().unwrap_or_default().iter().filter(|object| object["kind"] == "Secret") {
@@ -78,7 +78,8 @@ fn secret_values(config: &NodeConfig) -> Vec<String> {
     let decoded = values.iter().filter_map(|value| String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok());
     let urls = config.proxy.iter().flat_map(|proxy| proxy.http.iter().chain(&proxy.https));
     let passwords = urls.filter_map(|url| Some(Url::parse(url.expose()).ok()?.password()?.to_owned()));
-    [decoded.chain(passwords).collect(), values].concat()
+    let of_s3 = config.offsite.iter().map(|offsite| offsite.login.secret_key.expose().to_owned());
+    [decoded.chain(passwords).chain(of_s3).collect(), values].concat()
 }
 
 fn collect_text(value: &Value, texts: &mut Vec<String>) {

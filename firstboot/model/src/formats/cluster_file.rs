@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     install_disk::InstallDisk,
     node::{AddonSettings, ClusterComponents, Components, DnsSettings, Proxy},
-    snapshot::Schedule,
+    snapshot::Snapshots,
 };
 use crate::values::{
     address_range::AddressRange,
@@ -118,8 +118,8 @@ with_settings! {
         /// How long a worker's seed can be used to join the cluster, such as `90d`.
         #[serde(default)]
         pub join_lifetime: Lifetime,
-        #[serde(default, skip_serializing_if = "Schedule::is_default")]
-        pub snapshots: super::snapshot::Schedule,
+        #[serde(default, skip_serializing_if = "Snapshots::is_default")]
+        pub snapshots: Snapshots,
         // The next two are serialized only when set, so that an older folder keeps its digest and thus its generation.
         #[serde(default, skip_serializing_if = "Lifetime::is_default")]
         pub certificate_lifetime: Lifetime,
@@ -215,6 +215,7 @@ impl ClusterFile {
     pub fn anchor_paths(&mut self, folder: &Path) {
         let anchor = |path: &mut PathBuf| *path = folder.join(&*path);
         self.paths().for_each(anchor);
+        self.snapshots.s3.iter_mut().map(|s3| &mut s3.credentials).for_each(anchor);
         self.control_plane_files.iter_mut().chain(&mut self.manifests).for_each(anchor);
         self.nodes.iter_mut().flat_map(Node::paths).for_each(anchor);
         self.pools.iter_mut().flat_map(Pool::paths).for_each(anchor);

@@ -32,6 +32,7 @@ use super::{init, stale::Divergence};
 use crate::{
     client::{Client, Survey},
     folder::{Folder, Locked, state::State},
+    offsite::age,
     rollout::{Outcome, Plan, Report, Rollout},
     seeds::{self, Included},
 };
@@ -82,7 +83,7 @@ pub fn run(
 ) -> Result<()> {
     let (folder, mut keys, mut old) = folder.lock()?;
     let (folder, rotates) = (&folder, matches!(request, Request::Rotate));
-    let (mut new, included, divergence) = next_state(folder, &keys, &mut old, request, options.force)?;
+    let (mut new, included, divergence) = next_state(folder, &mut keys, &mut old, request, options.force)?;
     if rotates {
         keys.replace_operator_ca(init::now())?;
     }
@@ -171,7 +172,7 @@ pub fn run(
 /// has done to the cluster. Unless `force` is set, such changes are an error.
 fn next_state(
     folder: &Folder,
-    keys: &ClusterKeys,
+    keys: &mut ClusterKeys,
     old: &mut State,
     request: Request,
     force: bool,
@@ -192,6 +193,7 @@ fn next_state(
         new = init::with_cluster_file(folder, new, *cluster)?;
     }
     let included = read(&new.cluster)?;
+    age::ensure_key(keys, &new.cluster)?;
     if let Some(divergence) = divergence.as_ref().filter(|_| !force) {
         new.issuance = new.issuance.renewed(&new.cluster, included.digest()?, keys, init::now())?;
         bail!(divergence.refusal(folder, &client, old, &outlines(&new, keys, &included)?));

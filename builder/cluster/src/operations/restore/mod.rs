@@ -17,7 +17,7 @@ use kimg_model::{
 };
 
 use self::survey::Survey;
-use super::{etcd::defrag, exclusions, manifests::Applier};
+use super::{etcd::defrag, exclusions, manifests::Applier, snapshots::Stored};
 use crate::{
     client::{Client, NodeReport, retry},
     folder::{Folder, state::State},
@@ -33,9 +33,18 @@ const WORKLOADS: Duration = Duration::from_secs(120);
 /// What the new etcd cluster starts with.
 pub enum Data {
     Snapshot(PathBuf),
+    Stored(Stored),
     /// The data of this etcd node, which has survived a loss of quorum.
     Member(Name),
     Empty,
+}
+
+impl Data {
+    /// Takes `name` for a scheduled snapshot if it is written like one, and no file has that name.
+    pub fn named(name: PathBuf) -> Self {
+        let stored = name.to_str().filter(|_| !name.exists()).and_then(|text| text.parse().ok());
+        stored.map_or(Self::Snapshot(name), Self::Stored)
+    }
 }
 
 /// `without` names the etcd nodes that may be unreachable. `confirm` gets the cluster's name and a description of the
@@ -51,6 +60,9 @@ pub fn run(
     let (snapshot, survivor) = match data {
         Data::Snapshot(file) => {
             (Some(report::step(&format!("checking {}", file.display()), || snapshot::open(file, ca))?), None)
+        }
+        Data::Stored(stored) => {
+            (Some(report::step(&format!("fetching {stored}"), || snapshot::fetch(folder, stored, ca))?), None)
         }
         Data::Member(name) => (None, Some(name)),
         Data::Empty => (None, None),
@@ -102,6 +114,7 @@ pub fn run(
 fn describe(data: &Data, cluster: &Name, survey: &Survey) -> String {
     let data = match data {
         Data::Snapshot(file) => file.display().to_string(),
+        Data::Stored(stored) => stored.to_string(),
         Data::Member(name) => format!("the data of {name}"),
         Data::Empty => "an empty database".to_owned(),
     };
@@ -110,10 +123,7 @@ fn describe(data: &Data, cluster: &Name, survey: &Survey) -> String {
     )];
     lines.extend(survey.reachable.iter().map(|(peer, record)| format!("  {} {record}", peer.name)));
     lines.extend(survey.unreachable.iter().map(|(name, _)| format!("  {name} does not answer, and is left out")));
-    lines.join(
-        "
-",
-    )
+    lines.join("\n")
 }
 
 /// Waits until the restorer serves the new cluster. If it is wiped meanwhile, the others would wait for ever.

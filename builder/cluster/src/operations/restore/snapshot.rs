@@ -11,6 +11,8 @@ use kimg_base::hashing;
 use kimg_model::formats::snapshot::VerifyingWriter;
 use memchr::memmem;
 
+use crate::{folder::Folder, operations::snapshots::Stored};
+
 /// Every Kubernetes cluster has this ConfigMap, which contains its CA's certificate unencrypted.
 const CA_OBJECT: &str = "/registry/configmaps/kube-system/kube-root-ca.crt";
 
@@ -19,6 +21,14 @@ pub fn open(path: &Path, kubernetes_ca: &str) -> Result<File> {
     let mut file = fs_err::File::open(path)?.into_file();
     check(&file, kubernetes_ca).with_context(|| format!("cannot restore {}", path.display()))?;
     file.rewind().with_context(|| format!("{} must be a plain file", path.display()))?;
+    Ok(file)
+}
+
+/// Like [`open`], for a scheduled snapshot.
+pub fn fetch(folder: &Folder, stored: &Stored, kubernetes_ca: &str) -> Result<File> {
+    let mut file = tempfile::tempfile().context("cannot store the snapshot in TMPDIR")?;
+    let fetched = stored.fetch(folder, &mut file).and_then(|()| Ok(file.rewind()?));
+    fetched.and_then(|()| check(&file, kubernetes_ca)).with_context(|| format!("cannot restore {stored}"))?;
     Ok(file)
 }
 

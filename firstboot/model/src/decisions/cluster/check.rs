@@ -81,6 +81,7 @@ impl ClusterFile {
         self.check_files(&mut found);
         self.check_components(&mut found);
         self.check_addons(&mut found);
+        self.check_s3(&mut found);
         if self.certificate_lifetime.0 < SHORTEST_CERTIFICATE_LIFETIME {
             found.add(&[], "certificate-lifetime", "nodes cannot renew this often; give at least \"2m\"".to_owned());
         }
@@ -234,6 +235,18 @@ impl ClusterFile {
         for index in 0..self.load_balancer_addresses.len() {
             let place = || entry("load-balancer-addresses", index).to_vec();
             found.0.extend(self.load_balancer_fault(index).map(|message| Mistake { place: place(), message }));
+        }
+    }
+
+    fn check_s3(&self, found: &mut Mistakes) {
+        let (Some(s3), table) = (&self.snapshots.s3, ["snapshots", "s3"].map(PathSegment::Key)) else { return };
+        s3.faults().for_each(|(key, fault)| found.add(&table, key, fault.to_owned()));
+        if self.snapshots.schedule().keep == 0 {
+            found.add(
+                &table[..1],
+                "keep",
+                "with 0, no snapshot is taken, so none reaches S3; keep at least 1".to_owned(),
+            );
         }
     }
 

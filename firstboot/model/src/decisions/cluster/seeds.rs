@@ -256,7 +256,7 @@ impl IssuedCredentials {
         }
         let mut inputs = serde_json::to_vec(&(cluster, included, &credentials, &self.revocations))?;
         // These count only once they are in use, so that an older folder keeps its digest.
-        let later = self.revoked_delegates.clone();
+        let later = (self.revoked_delegates.clone(), keys.snapshot_keys.len());
         if later != Default::default() {
             inputs.extend(serde_json::to_vec(&later)?);
         }
@@ -286,7 +286,7 @@ impl IssuedCredentials {
             etcd_members: cluster.peers_with(Role::Etcd),
             etcd_founders: self.founders.clone(),
             found: cluster.found,
-            snapshots: cluster.snapshots,
+            snapshots: cluster.snapshots.schedule(),
             certificate_lifetime: cluster.certificate_lifetime,
         }
     }
@@ -315,6 +315,7 @@ impl IssuedCredentials {
             proxy,
             files: BTreeMap::new(),
             manifests: None,
+            offsite: None,
             pod_encryption: cluster.pod_encryption && roles.runs_kubelet(),
             profile: cluster.profile.filter(|_| roles.runs_kubelet()),
             nodes_without_etcd,

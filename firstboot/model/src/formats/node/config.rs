@@ -11,7 +11,7 @@ use super::{addons::AddonSettings, components::Components, edition::Edition, pro
 use crate::{
     formats::{
         pki::{ControlPlaneKeys, Grant, Identity, RevokedDelegates},
-        snapshot::Schedule,
+        snapshot::{Offsite, Schedule},
     },
     values::{
         digest::Digest,
@@ -81,6 +81,9 @@ pub struct NodeConfig {
     /// The cluster file's objects, as a JSON list. Only control planes get them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manifests: Option<Secret>,
+    /// Only etcd nodes get this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offsite: Option<Offsite>,
     /// Only nodes with kubelet get this.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pod_encryption: bool,

@@ -25,6 +25,16 @@ pub struct ClusterKeys {
     pub retired_operator_ca: Option<Identity>,
     pub etcd_ca: Identity,
     pub control_plane: ControlPlaneKeys,
+    /// The last one encrypts new snapshots for S3.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub snapshot_keys: Vec<SnapshotKey>,
+}
+
+/// A key pair for age.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SnapshotKey {
+    pub recipient: String,
+    pub identity: Secret,
 }
 
 /// The keys that all control planes share.
@@ -43,6 +53,7 @@ impl ClusterKeys {
         Ok(Self {
             operator_ca: Identity::new_authority(OPERATOR_CA, now)?,
             retired_operator_ca: None,
+            snapshot_keys: Vec::new(),
             etcd_ca: Identity::new_authority("etcd-ca", now)?,
             control_plane: ControlPlaneKeys {
                 kubernetes_ca: Identity::new_authority("kubernetes", now)?,

@@ -15,7 +15,7 @@ pub use self::{
     certificate::{BACKDATING, Error, Identity, Subject, common_name, expiry, names_address, new_key, public_key},
     credential::{ANY_NODE, Grant, Holder, names_any_node},
     delegates::{DelegateRecord, RevokedDelegates},
-    keys::{ClusterKeys, ControlPlaneKeys},
+    keys::{ClusterKeys, ControlPlaneKeys, SnapshotKey},
     sealed::SealingKey,
     signed::{Signed, Statement, is_issued_by},
     tls::{TlsFault, tls_provider},

@@ -1,8 +1,10 @@
-//! etcd snapshots: their file format, their schedule, and the revision at which a restored cluster continues.
+//! etcd snapshots: their file format, their schedule, their copies in S3, and the revision after a restore.
 
 mod bolt;
 mod file;
 mod lineage;
+mod offsite;
+mod s3_settings;
 mod schedule;
 
 use time::OffsetDateTime;
@@ -10,6 +12,8 @@ use time::OffsetDateTime;
 pub use self::{
     file::{Fault, VerifyingWriter, is_database},
     lineage::{Lineage, Relation},
+    offsite::{ObjectKey, Offsite, S3Requests, Transfers, Upload, s3_refusal},
+    s3_settings::{S3Login, S3Settings, Snapshots},
     schedule::{Schedule, SnapshotName, timestamp},
 };
 

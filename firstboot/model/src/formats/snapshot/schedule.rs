@@ -2,14 +2,13 @@
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use time::{Duration, OffsetDateTime, format_description::well_known::Iso8601};
 
 use crate::values::{etcd_ids::ClusterId, lifetime::Lifetime};
 
 /// The schedule of automatic etcd snapshots.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Schedule {
     pub every: Lifetime,

@@ -105,6 +105,7 @@ pub enum Code {
     SettingsRefused,
     SnapshotFailed,
     SnapshotUnusable,
+    SnapshotUploadFailed,
     StateDamaged,
     StepFailed,
     StillStarting,
