@@ -41,7 +41,7 @@ impl Agent {
             grant,
             config: config.clone(),
             revoked_delegates: Revoked::load(machine, &config.revoked_delegates),
-            updates: Updates::new(&image, &config.operator_ca, progress),
+            updates: Updates::new(&image, config.trusted_operator_cas(), progress),
             image,
             supervisor: supervisor.clone(),
             nodes: Arc::default(),

@@ -38,7 +38,7 @@ pub struct Peers(Client);
 
 impl Peers {
     pub fn new(plan: &Plan) -> Result<Self> {
-        let builder = http::mutual_tls(&plan.config.operator_ca, &plan.config.credential.bundle())?;
+        let builder = http::mutual_tls(&plan.config.trusted_operator_cas().pem(), &plan.config.credential.bundle())?;
         // A control plane certifies only the address that a request comes from.
         Ok(Self(builder.local_address(plan.address()).connect_timeout(TIMEOUT).build()?))
     }

@@ -2,6 +2,7 @@
 
 use std::{
     fs, io,
+    os::unix::process::CommandExt,
     process::{Child, Command},
     thread,
     time::Duration,
@@ -88,5 +89,20 @@ impl Background {
 impl Drop for Background {
     fn drop(&mut self) {
         self.0.kill().and_then(|()| self.0.wait()).ok();
+    }
+}
+
+/// A program that is killed with all its children when this is dropped. In a lab, `kimg` does its work in a child.
+pub struct ProcessGroup(pub Background);
+
+impl ProcessGroup {
+    pub fn start(command: &mut Command) -> Self {
+        Self(Background::start(command.process_group(0)))
+    }
+}
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        Command::new("sh").args(["-c", "kill -KILL -$0", &self.0.0.id().to_string()]).outcome();
     }
 }

@@ -93,8 +93,8 @@ fn restart_rebooted_nodes(folder: &Folder) {
 /// Forwards one connection to a control plane.
 fn forward(client: TcpStream, folder: &Folder) -> Result<()> {
     let (keys, state) = folder.cluster()?;
-    let endpoint = api::pick(&state.cluster, &keys.control_plane.kubernetes_ca.certificate)?
-        .context("the cluster has no control plane")?;
+    let endpoint =
+        api::pick(&state.cluster, &keys.trusted_kubernetes_cas().pem())?.context("the cluster has no control plane")?;
     let server = TcpStream::connect(endpoint.to_string())?;
     let pass = |mut from: &TcpStream, mut to: &TcpStream| {
         to.set_nodelay(true).and_then(|()| io::copy(&mut from, &mut to)).ok();

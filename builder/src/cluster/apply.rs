@@ -1,4 +1,4 @@
-//! `kimg cluster apply` and `kimg cluster rotate`.
+//! `kimg cluster apply`, and the options that it shares with `kimg cluster rotate`.
 
 use std::{num::NonZeroUsize, path::PathBuf};
 
@@ -56,17 +56,14 @@ impl Apply {
     pub fn run(self, folder: &Folder) -> Result<()> {
         kimg_lab::enter_lab_if_any(folder)?;
         let cluster = self.file.as_deref().map(cluster_file::load).transpose()?;
-        self.rollout.run(folder, Request::Apply(cluster.map(Box::new)))
+        let (options, json) = self.rollout.options();
+        apply::run(folder, Request::Apply(cluster.map(Box::new)), &options, |report| stdout::report(report, json))
     }
 }
 
 impl SettingsRollout {
-    pub fn rotate(self, folder: &Folder) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
-        self.run(folder, Request::Rotate)
-    }
-
-    fn run(self, folder: &Folder, request: Request) -> Result<()> {
+    /// Returns the options, and whether the report is JSON.
+    pub fn options(self) -> (Options, bool) {
         let Self { timeout, batch, skip_unreachable, allow_skipped, drop_user_data, drop_edits, force, dry_run, json } =
             self;
         let trial_timeout = timeout.0.unsigned_abs();
@@ -80,6 +77,6 @@ impl SettingsRollout {
             force,
             dry_run,
         };
-        apply::run(folder, request, &options, |report| stdout::report(report, json))
+        (options, json)
     }
 }

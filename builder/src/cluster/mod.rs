@@ -11,10 +11,12 @@ mod init;
 mod kubeconfig;
 mod logs;
 mod manifests;
+mod pin;
 mod power;
 mod remove;
 mod restore;
 mod revoke;
+mod rotate;
 mod snapshots;
 mod status;
 mod support;
@@ -49,8 +51,10 @@ pub enum Command {
     /// Compare the cluster with its manifests, or apply them again
     #[command(subcommand)]
     Manifests(manifests::Manifests),
-    /// Replace the operator CA on the running nodes. Earlier operator certificates and update signatures stop working
-    Rotate(apply::SettingsRollout),
+    /// Replace keys of the running cluster: the operator CA, the ones that you name, or `all`. Running it again resumes
+    Rotate(rotate::Rotate),
+    /// Accept the new keys of nodes whose disks you have replaced
+    Pin(pin::Pin),
     /// Drain and reboot nodes in a safe order, and wait until each is ready again
     Reboot(power::OfSomeOrAll),
     /// Drain nodes and switch them off, or switch off the whole cluster
@@ -95,7 +99,8 @@ pub fn run(command: Command, folder: &FolderOption) -> Result<()> {
         Command::Upgrade(command) => command.run(&folder.open()?),
         Command::Apply(command) => command.run(&folder.open()?),
         Command::Manifests(command) => command.run(&folder.open()?),
-        Command::Rotate(command) => command.rotate(&folder.open()?),
+        Command::Rotate(command) => command.run(&folder.open()?),
+        Command::Pin(command) => command.run(&folder.open()?),
         Command::Kubeconfig(command) => command.run(&folder.open()?),
         Command::Export(command) => command.run(&folder.open()?),
         Command::Revoke(command) => command.run(&folder.open()?),

@@ -11,7 +11,7 @@ use kimg_model::{
     decisions::join::{self, AdmissionRecord, ListedNode, Observed},
     formats::{
         node::ClusterFacts,
-        pki::{Grant, Identity, SealingKey, Signed},
+        pki::{Grant, Identity, SealingKey, Signed, Trusted},
     },
     values::version::Version,
 };
@@ -42,7 +42,9 @@ pub struct Admission {
     pub etcd: Gateway,
     pub ca: Identity,
     pub sealing_key: SealingKey,
-    pub operator_ca: String,
+    pub kubernetes_cas: Trusted,
+    pub cross_certificate: String,
+    pub operator_cas: Trusted,
     pub cluster: ClusterFacts,
     pub kubernetes: Version,
 }
@@ -65,7 +67,7 @@ impl Admission {
         let existing = self.existing(request)?;
         let seen = Observed {
             cluster: &self.cluster,
-            kubernetes_ca: &self.ca.certificate,
+            kubernetes_cas: self.kubernetes_cas.clone(),
             kubernetes: self.kubernetes,
             now: OffsetDateTime::now_utc(),
             source: caller.source,
@@ -81,7 +83,7 @@ impl Admission {
         self.note_return(&request.name, &caller.grant)?;
         let written = self.write_node(&caller.grant, request, existing)?;
         ensure!(written == Written::Yes, "the node {} was changed during the join", request.name);
-        Ok(certificates)
+        Ok(certificates.with_cross_certificate(&self.cross_certificate))
     }
 
     /// Checks that this control plane's name and version fit the cluster. It signs its certificates itself.
@@ -142,7 +144,7 @@ impl Admission {
     }
 
     fn listed(&self, node: &Node) -> ListedNode {
-        node.listed(node.open_record(&self.ca.certificate))
+        node.listed(node.open_record(&self.kubernetes_cas))
     }
 
     /// Creates or updates the Node. It fails if the Node changed since it was read, so only one claim to a name wins.

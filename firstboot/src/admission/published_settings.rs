@@ -32,7 +32,7 @@ fn secret_name(holder: &str) -> String {
 impl Admission {
     pub fn publish(&self, signed: &Signed, view: &View) -> Result<()> {
         let revision: Revision =
-            signed.open(&self.operator_ca).context("the settings lack the operator's signature")?;
+            self.operator_cas.open(signed).context("the settings lack the operator's signature")?;
         let grant = Grant::from_pem(&revision.config.credential.certificate).context("the settings name no node")?;
         let (name, text) = (secret_name(grant.holder.name()), serde_json::to_vec(signed)?);
         let data = match view.census.has_old_control_plane {
@@ -98,7 +98,7 @@ impl Admission {
         let open = |secret: Value| {
             let text = plain_text(&secret).or_else(|| self.sealing_key.open(secret["data"][SEALED].as_str()?))?;
             let signed: Signed = serde_json::from_slice(&text).ok()?;
-            signed.open(&self.operator_ca).map(|revision| (signed, revision))
+            self.operator_cas.open(&signed).map(|revision| (signed, revision))
         };
         Ok(self.api.get(&format!("{SECRETS}/{}", secret_name(holder.name())))?.and_then(open))
     }

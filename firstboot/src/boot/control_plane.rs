@@ -6,7 +6,10 @@ use anyhow::Result;
 use kimg_model::{
     api::{join::Request, status::Stage},
     decisions::join,
-    formats::pki::{ControlPlaneKeys, renewal::is_fresh},
+    formats::{
+        node::keys_outdated,
+        pki::{ControlPlaneKeys, renewal::is_fresh},
+    },
 };
 
 use super::{context::Boot, head_start::HeadStart};
@@ -22,6 +25,9 @@ use crate::{
 
 /// How long a new control plane waits for a running cluster to answer. When a cluster is founded, none does.
 const LISTEN_FOR_CLUSTER: Duration = Duration::from_secs(3);
+
+/// How long etcd may take to say which keys the cluster has. An alarm can keep it from answering.
+const READ_KEY_VERSION: Duration = Duration::from_secs(15);
 
 impl Boot<'_> {
     /// Starts the control plane, and returns once the cluster has its first objects. `start_kubelet` receives this
@@ -47,6 +53,7 @@ impl Boot<'_> {
 
         progress.enter(Stage::ControlPlane);
         let mut admission = progress.retry(Task::Keys, || self.admission(keys));
+        self.wait_for_current_keys(&admission.etcd);
         let (key, request) = progress.retry(Task::Keys, || crate::kubernetes::join::new_request(plan));
         if kubelet::certificates_expire(machine, plan).is_none() && plan.config.cluster.control_planes.len() > 1 {
             progress.retry(Task::Join, || self.check_name_and_version(&admission, &request));
@@ -59,7 +66,8 @@ impl Boot<'_> {
                 kubelet::install_certificates(
                     machine,
                     &key,
-                    &join::certify(&keys.kubernetes_ca, &request, now, lifetime)?,
+                    &join::certify(&keys.kubernetes_ca, &request, now, lifetime)?
+                        .with_cross_certificate(plan.config.cross_certificate()),
                 )
             });
         }
@@ -99,16 +107,29 @@ impl Boot<'_> {
         addons::wait_for_tried_pods(plan, &own_server, supervisor);
     }
 
+    /// Blocks for good if the cluster has replaced this node's keys. A new seed or new settings restart the agent.
+    fn wait_for_current_keys(self, etcd: &Gateway) {
+        let Self { plan, machine, progress, .. } = self;
+        let started = machine.clock.now();
+        progress.until(Task::Keys, || match etcd.exclusions() {
+            Ok(exclusions) if exclusions.oldest_keys > plan.config.key_version() => Err(keys_outdated().into()),
+            Ok(_) => Ok(Some(())),
+            Err(_) => Ok((machine.clock.since(started) > READ_KEY_VERSION).then_some(())),
+        });
+    }
+
     fn admission(&self, keys: &ControlPlaneKeys) -> Result<Admission> {
         let (ca, config) = (keys.kubernetes_ca.clone(), &self.plan.config);
         let identity = control_plane::own_identity(&ca, self.machine.clock.utc(), self.plan.certificate_lifetime())?;
-        let api = Api::new(&config.kubernetes_ca, &identity.bundle())?;
+        let api = Api::new(&config.trusted_kubernetes_cas().pem(), &identity.bundle())?;
         Ok(Admission {
             api,
             etcd: Gateway::new()?.through_balancer(),
             ca,
             sealing_key: keys.sealing_key()?,
-            operator_ca: config.operator_ca.clone(),
+            kubernetes_cas: config.trusted_kubernetes_cas(),
+            cross_certificate: config.cross_certificate().to_owned(),
+            operator_cas: config.trusted_operator_cas(),
             cluster: config.cluster.clone(),
             kubernetes: self.plan.image.kubernetes.version,
         })

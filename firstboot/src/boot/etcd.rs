@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use fs_err as fs;
 use kimg_model::{
     api::{routes, status::Stage},
     values::peer::Peer,
@@ -12,7 +13,11 @@ use super::context::Boot;
 use crate::{
     etcd,
     peers::Peers,
-    state::{membership, unit_config::stop_if_changed},
+    state::{
+        membership,
+        paths::{ETCD_CA, ETCD_KEY},
+        unit_config::stop_if_changed,
+    },
     system::{systemd, task::Task},
     tasks::{snapshot_upload, snapshots},
 };
@@ -21,7 +26,8 @@ impl Boot<'_> {
     pub fn start_etcd(self) -> Result<()> {
         let Self { plan, agent, supervisor, machine, .. } = self;
         let settings = etcd::Settings::of(plan)?;
-        stop_if_changed(machine, systemd::ETCD, &settings.extra_args)?;
+        let [cas, key] = [ETCD_CA, ETCD_KEY].map(|path| fs::read(machine.path(path)));
+        stop_if_changed(machine, systemd::ETCD, &(&settings.extra_args, cas?, key?))?;
         let peers = Peers::new(plan)?;
         membership::remember(machine, plan)?;
         agent.etcd.get_or_init(|| {

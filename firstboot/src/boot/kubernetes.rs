@@ -28,10 +28,10 @@ impl Boot<'_> {
             let (plan, nodes, supervisor) = (plan.clone(), agent.nodes.clone(), supervisor.clone());
             Health { plan, containerd: containerd.clone(), kubelet_started, api_server, nodes, supervisor }.start();
         };
-        if let (Some(keys), Some(etcd_ca), Some(identity)) =
-            (&plan.config.control_plane, &plan.config.etcd_ca, etcd_identity)
+        if let (Some(keys), Some(etcd_cas), Some(identity)) =
+            (&plan.config.control_plane, plan.config.trusted_etcd_cas(), etcd_identity)
         {
-            let etcd = progress.retry(Task::Keys, || BalancedEtcd::new(&etcd_ca.certificate, &identity));
+            let etcd = progress.retry(Task::Keys, || BalancedEtcd::new(&etcd_cas.pem(), &identity));
             progress.retry(Task::Vip, || stop_if_changed(machine, systemd::VIP, &plan.config.cluster.vip));
             progress.retry(Task::Proxy, || socks_relay::start(plan, supervisor));
             balancer::start(plan, &agent.nodes, Some(etcd.clone()), supervisor);

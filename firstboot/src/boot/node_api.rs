@@ -22,7 +22,7 @@ pub fn open(config: &NodeConfig, image: Image, supervisor: &Supervisor) -> Arc<A
     progress
         .update(|status| (status.name, status.roles) = (identity::declared_name(&grant).cloned(), grant.roles.clone()));
     let agent = Arc::new(Agent::new(config, grant, image, supervisor));
-    let port = progress.retry(Task::NodeApi, || server::start(config, agent.clone()));
+    let port = progress.retry(Task::NodeApi, || server::start(agent.clone()));
     if membership::check(machine, config).is_err() {
         progress.retry(Task::Seed, || membership::check(machine, config));
         // Restart to read the seed again: it was refused when it was first read, and so was not stored.

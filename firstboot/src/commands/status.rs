@@ -29,6 +29,7 @@ fn describe(status: &NodeStatus) -> String {
         ("stage", status.stage.to_string()),
     ]);
     rows.extend(status.settings.iter().map(|settings| ("settings", format!("generation {}", settings.generation))));
+    rows.extend(status.node_key.iter().map(|key| ("node key", key.to_string())));
     rows.extend(status.nearest_expiry.iter().map(|expiry| ("expiry", expiry.to_string())));
     rows.extend(status.waiting_for.iter().map(|what| ("waits for", what.clone())));
     rows.extend(status.problems.iter().map(|problem| (label(problem), problem.to_string())));

@@ -16,6 +16,7 @@ mod observer;
 mod removal;
 mod repair;
 mod restore;
+mod secrets;
 mod service;
 mod settings;
 mod snapshots;
@@ -36,6 +37,7 @@ pub use self::{
     membership_api::MembershipApi,
     observer::{Callers, Contacts},
     removal::{check_data_is_redundant, is_removed},
+    secrets::StoredSecrets,
     settings::Settings,
     snapshots::store_snapshot_if_due,
     urls::LOOPBACK,

@@ -6,7 +6,7 @@ use anyhow::Result;
 use fs_err as fs;
 use kimg_model::{
     decisions::plan::{Plan, workloads::CONTROL_PLANE},
-    formats::pki::{self, ControlPlaneKeys, Identity, Subject, renewal::is_fresh},
+    formats::pki::{self, ControlPlaneKeys, Identity, Subject, Trusted, renewal::is_fresh},
     values::digest::Digest,
 };
 use time::OffsetDateTime;
@@ -73,16 +73,13 @@ fn make_files(plan: &Plan, keys: &ControlPlaneKeys) -> Result<()> {
     let inputs = inputs(plan, keys)?;
     write_users_files(plan)?;
     let folder = Path::new(FOLDER);
-    files::write(folder.join("pki/ca.key"), keys.kubernetes_ca.key.expose(), files::PRIVATE)?;
-    files::write(folder.join("pki/front-proxy-ca.crt"), &keys.front_proxy_ca.certificate, files::PUBLIC)?;
-    files::write(folder.join("pki/front-proxy-ca.key"), keys.front_proxy_ca.key.expose(), files::PRIVATE)?;
-    files::write(folder.join("pki/sa.key"), keys.service_account_key.expose(), files::PRIVATE)?;
-    files::write(folder.join("pki/sa.pub"), pki::public_key(&keys.service_account_key)?, files::PUBLIC)?;
-    files::write(paths::ENCRYPTION_CONFIG, keys.encryption_config().expose(), files::PRIVATE)?;
+    write_keys(plan, keys)?;
     for file in MADE_BY_KUBEADM {
         files::if_present(fs::remove_file(folder.join(file)))?;
     }
     kubeadm::phase(plan, &["certs", "all"])?;
+    let chain = fs::read_to_string(paths::API_SERVER_CERTIFICATE)? + plan.config.cross_certificate();
+    files::write(paths::API_SERVER_CERTIFICATE, chain, files::PUBLIC)?;
     for user in ["admin", "super-admin", "controller-manager", "scheduler"] {
         kubeadm::phase(plan, &["kubeconfig", user])?;
     }
@@ -94,11 +91,35 @@ fn make_files(plan: &Plan, keys: &ControlPlaneKeys) -> Result<()> {
     files::write(CONTROL_PLANE_INPUTS, inputs, files::PRIVATE).map(drop)
 }
 
+fn write_keys(plan: &Plan, keys: &ControlPlaneKeys) -> Result<()> {
+    let write = |path: &str, content: &str, mode| files::write(Path::new(FOLDER).join(path), content, mode).map(drop);
+    let with_other = |own, other| Trusted::new(own, plan.config.also_trusted(other)).pem();
+    write(paths::SIGNING_CA, &keys.kubernetes_ca.certificate, files::PUBLIC)?;
+    write("pki/ca.key", keys.kubernetes_ca.key.expose(), files::PRIVATE)?;
+    write(
+        "pki/front-proxy-ca.crt",
+        &with_other(&keys.front_proxy_ca.certificate, |it| &it.front_proxy_ca),
+        files::PUBLIC,
+    )?;
+    write("pki/front-proxy-ca.key", keys.front_proxy_ca.key.expose(), files::PRIVATE)?;
+    write("pki/sa.key", keys.service_account_key.expose(), files::PRIVATE)?;
+    let public_key = pki::public_key(&keys.service_account_key)?;
+    write("pki/sa.pub", &with_other(&public_key, |it| &it.service_account_key), files::PUBLIC)?;
+    write(paths::ENCRYPTION_CONFIG, keys.encryption_config().expose(), files::PRIVATE)
+}
+
 /// Returns a hash of everything that the components read when they start.
 fn inputs(plan: &Plan, keys: &ControlPlaneKeys) -> Result<String> {
     let named = kubeadm::named_files(plan);
     let contents = named.iter().map(|path| fs::read(path).map(Digest::of)).collect::<Result<Vec<_>, _>>()?;
-    let all = (plan.kubeadm_config(&named), contents, &plan.config.files, plan.static_pod_environment(), keys);
+    let all = (
+        plan.kubeadm_config(&named),
+        contents,
+        &plan.config.files,
+        plan.static_pod_environment(),
+        keys,
+        &plan.config.replaced_keys,
+    );
     // Go programs read the system's CA certificates only once.
     Ok(Digest::of([serde_json::to_vec(&all)?, fs::read(SYSTEM_AUTHORITIES).unwrap_or_default()].concat()).to_string())
 }

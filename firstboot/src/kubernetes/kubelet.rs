@@ -52,7 +52,10 @@ pub fn install_certificates(machine: &Machine, key: &Secret, certificates: &Cert
 
 /// Returns a client for the API, with this node's rights.
 pub fn api(machine: &Machine, plan: &Plan) -> Result<Api> {
-    Api::new(&plan.config.kubernetes_ca, &Secret::new(fs::read_to_string(machine.path(paths::KUBELET_CLIENT))?))
+    Api::new(
+        &plan.config.trusted_kubernetes_cas().pem(),
+        &Secret::new(fs::read_to_string(machine.path(paths::KUBELET_CLIENT))?),
+    )
 }
 
 /// Returns whether kubelet has been started in this boot.
@@ -85,7 +88,9 @@ fn unit_config(machine: &Machine, plan: &Plan) -> Result<UnitConfig<'static>> {
         unit: systemd::KUBELET,
         on_change: OnChange::Restart,
         files: files.map(|(path, content)| File { path, content, mode: files::PRIVATE }).into(),
-        other_inputs: fs::read(machine.path(paths::KUBELET_SERVING))?,
+        // A restart makes kubelet give its pods tokens from the new service account key.
+        other_inputs: [fs::read(machine.path(paths::KUBELET_SERVING))?, plan.config.key_version().to_string().into()]
+            .concat(),
     })
 }
 

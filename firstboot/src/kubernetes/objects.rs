@@ -8,7 +8,7 @@ use kimg_model::{
         join::{AdmissionRecord, ListedNode, SelfReport},
         workload::objects::NodeInfo,
     },
-    formats::pki::Signed,
+    formats::pki::Trusted,
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -89,8 +89,8 @@ impl Node {
     }
 
     /// Returns the admission record, if the Kubernetes CA has signed it.
-    pub fn open_record(&self, ca: &str) -> Option<AdmissionRecord> {
-        serde_json::from_str::<Signed>(self.signed_record()).ok()?.open(ca)
+    pub fn open_record(&self, cas: &Trusted) -> Option<AdmissionRecord> {
+        cas.open(&serde_json::from_str(self.signed_record()).ok()?)
     }
 
     /// Converts the Node for the model's decisions. `record` is the result of [`Self::open_record`].

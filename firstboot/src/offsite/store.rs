@@ -10,7 +10,7 @@ use kimg_model::{
     values::name::Name,
 };
 use reqwest::{
-    Certificate, NoProxy, Proxy,
+    NoProxy, Proxy,
     blocking::{Client, RequestBuilder, Response},
     header::ETAG,
 };
@@ -32,8 +32,8 @@ pub struct Store {
 
 impl Store {
     pub fn new(plan: &Plan, offsite: &Offsite) -> Result<Self> {
-        let authorities = Certificate::from_pem_bundle(&fs::read(SYSTEM_AUTHORITIES)?)?;
-        let mut builder = http::builder().tls_certs_only(authorities).timeout(TIMEOUT).connect_timeout(CONNECT_TIMEOUT);
+        let mut builder =
+            http::trusting(&fs::read_to_string(SYSTEM_AUTHORITIES)?)?.timeout(TIMEOUT).connect_timeout(CONNECT_TIMEOUT);
         let environment = BTreeMap::from_iter(plan.proxy_environment());
         let exempt = environment.get("NO_PROXY").and_then(|list| NoProxy::from_string(list.expose()));
         let proxy_of = |name| environment.get(name).map(|url| url.expose());

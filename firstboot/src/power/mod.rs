@@ -40,7 +40,11 @@ pub fn check_reset(agent: &Agent, force: bool) -> Result<ResetOutlook> {
     check_data(force)?;
     let attached = source::find(&agent.supervisor.machine, &|_| Ok(())).ok().flatten();
     let config = attached.and_then(|files| source::parse(files).ok()?.1.kimg);
-    Ok(ResetOutlook { has_seed: config.is_some_and(|config| config.operator_ca == agent.config.operator_ca) })
+    Ok(ResetOutlook {
+        has_seed: config.is_some_and(|config| {
+            (&config.operator_ca, config.key_version()) == (&agent.config.operator_ca, agent.config.key_version())
+        }),
+    })
 }
 
 fn check_data(force: bool) -> Result<()> {

@@ -30,7 +30,7 @@ impl Agent {
         let keys = self.config.control_plane.as_ref().context("it is no control plane")?;
         let (subject, now) = (KubernetesLogin::subject(caller.holder.name()), self.supervisor.machine.clock.utc());
         let certificate = keys.kubernetes_ca.certify(public_key, &subject, now, KubernetesLogin::LIFETIME)?;
-        Ok(KubernetesLogin { certificate, ca: self.config.kubernetes_ca.clone() })
+        Ok(KubernetesLogin { certificate, ca: self.config.trusted_kubernetes_cas().pem() })
     }
 
     /// Reads the objects on the caller's behalf, because pods and DaemonSets may contain secrets.

@@ -16,17 +16,12 @@ use hyper::{Request, Response, StatusCode, body::Incoming, server::conn::http1, 
 use hyper_util::rt::TokioIo;
 use kimg_model::{
     api::routes::{Route, authorise},
-    formats::{node::NodeConfig, pki::Grant},
+    formats::pki::Grant,
     values::{
         credential_role::CredentialRole,
         ports,
         problem::{Code, Problem},
     },
-};
-use rustls::{
-    RootCertStore, ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::WebPkiClientVerifier,
 };
 use serde_json::json;
 use tokio::{
@@ -42,6 +37,7 @@ use super::{
     body::{self, Arriving, Outgoing},
     connections::{Connections, Place},
     routes::Answer,
+    tls,
 };
 use crate::{admission::Caller, agent::Agent, system::task::Task};
 
@@ -116,8 +112,8 @@ impl Port {
     }
 }
 
-pub fn start(config: &NodeConfig, agent: Arc<Agent>) -> Result<Port> {
-    let acceptor = TlsAcceptor::from(Arc::new(tls_config(config)?));
+pub fn start(agent: Arc<Agent>) -> Result<Port> {
+    let acceptor = TlsAcceptor::from(Arc::new(tls::config(&agent)?));
     let [threads, policy_threads] =
         [(); 2].map(|()| [(); 4].map(|()| Arc::new(Semaphore::new(MAX_CONCURRENT_REQUESTS))));
     let (serves_all_routes, audit) = (AtomicBool::new(false), Audit::default());
@@ -131,19 +127,6 @@ pub fn start(config: &NodeConfig, agent: Arc<Agent>) -> Result<Port> {
 
 async fn listen(port: u16) -> Result<TcpListener> {
     TcpListener::bind(("0.0.0.0", port)).await.with_context(|| format!("cannot listen on port {port}"))
-}
-
-fn tls_config(config: &NodeConfig) -> Result<ServerConfig> {
-    let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(config.operator_ca.as_bytes())?)?;
-    let certificate = CertificateDer::from_pem_slice(config.credential.certificate.as_bytes())?;
-    let key = PrivateKeyDer::from_pem_slice(config.credential.key.expose().as_bytes())
-        .ok()
-        .context("the seed's key is unreadable")?;
-    let provider = Arc::new(kimg_model::formats::pki::tls_provider());
-    let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider.clone()).build()?;
-    let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    Ok(builder.with_client_cert_verifier(verifier).with_single_cert(vec![certificate], key)?)
 }
 
 impl Server {

@@ -9,7 +9,9 @@ mod listener;
 mod metrics;
 mod network_policy;
 mod recovery;
+mod rotation;
 mod routes;
 mod settings;
+mod tls;
 
 pub use self::listener::start;

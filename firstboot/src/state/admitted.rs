@@ -1,4 +1,4 @@
-//! Records that a control plane has admitted this node, and with which labels, taints and certificate lifetime.
+//! Records that a control plane has admitted this node, and with which labels, taints, certificate lifetime and CA.
 
 use anyhow::Result;
 use fs_err as fs;
@@ -9,7 +9,9 @@ use crate::system::{files, machine::Machine};
 
 fn terms(plan: &Plan) -> String {
     let terms = (plan.grant.node_labels(), plan.grant.node_taints(), plan.config.cluster.certificate_lifetime);
-    Digest::of(serde_json::json!(terms).to_string()).to_string()
+    // The CA counts only after a rotation, so that an upgrade from kimg 0.1 keeps its record.
+    let ca = if plan.config.key_version().is_first() { "" } else { &plan.config.kubernetes_ca };
+    Digest::of(serde_json::json!(terms).to_string() + ca).to_string()
 }
 
 pub fn record(machine: &Machine, plan: &Plan) -> Result<()> {
@@ -25,7 +27,7 @@ pub fn ever(machine: &Machine) -> bool {
     machine.path(ADMITTED).exists()
 }
 
-/// Returns whether the node was last admitted with the plan's labels, taints and certificate lifetime.
+/// Returns whether the node was last admitted with the plan's labels, taints, certificate lifetime and CA.
 pub fn as_planned(machine: &Machine, plan: &Plan) -> bool {
     fs::read_to_string(machine.path(ADMITTED)).is_ok_and(|recorded| recorded == terms(plan))
 }

@@ -24,6 +24,8 @@ pub const LEARNED_PEERS: &str = "/var/lib/kimg/peers.json";
 pub const EXCLUSIONS_COPY: &str = "/var/lib/kimg/exclusions.json";
 /// The delegates' credentials that were revoked since the seed was written.
 pub const REVOKED_DELEGATES: &str = "/var/lib/kimg/revoked-delegates.json";
+/// The private key with which the node proves itself to the operator.
+pub const NODE_KEY: &str = "/var/lib/kimg/node.key";
 /// The node's private key for `pod-encryption`.
 pub const WIREGUARD_KEY: &str = "/var/lib/kimg/wireguard.key";
 /// etcd's scheduled snapshots.

@@ -15,9 +15,13 @@ pub fn builder() -> ClientBuilder {
 }
 
 /// Returns a client builder for mutual TLS. `identity` contains a certificate and its key.
-pub fn mutual_tls(ca: &str, identity: &Secret) -> Result<ClientBuilder> {
-    let ca = Certificate::from_pem(ca.as_bytes())?;
-    Ok(builder().tls_certs_only([ca]).identity(self::identity(identity)?).http1_only())
+pub fn mutual_tls(cas: &str, identity: &Secret) -> Result<ClientBuilder> {
+    Ok(trusting(cas)?.identity(self::identity(identity)?).http1_only())
+}
+
+/// `cas` is PEM with one or more certificates.
+pub fn trusting(cas: &str) -> Result<ClientBuilder> {
+    Ok(builder().tls_certs_only(Certificate::from_pem_bundle(cas.as_bytes())?))
 }
 
 pub fn identity(certificate_and_key: &Secret) -> Result<Identity> {

@@ -69,6 +69,7 @@ fn work(manifests: &Manifests, supervisor: &Supervisor) -> Result<Option<Left>> 
 
 /// Whether a cluster with a blank ledger is being upgraded from kimg 0.1, which wrote none for an image without manifests.
 fn has_run_older_image(Manifests { plan, api, .. }: &Manifests) -> Result<bool> {
-    let is_old = |node: &Node| node.listed(node.open_record(&plan.config.kubernetes_ca)).is_old_control_plane();
+    let is_old =
+        |node: &Node| node.listed(node.open_record(&plan.config.trusted_kubernetes_cas())).is_old_control_plane();
     Ok(ImageState::running()?.predecessor()?.is_some() || api.list::<Node>(NODES)?.iter().any(is_old))
 }

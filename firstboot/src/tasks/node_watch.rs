@@ -45,7 +45,7 @@ type OpenedRecords = BTreeMap<String, (String, Option<AdmissionRecord>)>;
 fn view_of(objects: &BTreeMap<String, Node>, records: &mut OpenedRecords, plan: &Plan, boot_id: &str) -> View {
     records.retain(|name, (signed, _)| objects.get(name).is_some_and(|node| node.signed_record() == signed));
     let listed = |(name, node): (&String, &Node)| {
-        let open = || (node.signed_record().to_owned(), node.open_record(&plan.config.kubernetes_ca));
+        let open = || (node.signed_record().to_owned(), node.open_record(&plan.config.trusted_kubernetes_cas()));
         node.listed(records.entry(name.clone()).or_insert_with(open).1.clone())
     };
     let census = NodeInventory::of(objects.iter().map(listed).collect(), plan.config.cluster.pod_subnet);

@@ -64,15 +64,14 @@ fn renewable(machine: &Machine, plan: &Plan, stage: Stage) -> [Vec<Expiry>; 2] {
 
 fn long_lived_certificates(plan: &Plan) -> Vec<Expiry> {
     let config = &plan.config;
-    // The other CAs were made in the same second as the Kubernetes CA, and expire with it.
-    [
-        ("kubernetes-ca", &config.kubernetes_ca),
-        ("operator-ca", &config.operator_ca),
-        ("credential", &config.credential.certificate),
-    ]
-    .into_iter()
-    .filter_map(|(name, pem)| Expiry::of(name, pem))
-    .collect()
+    let certificates = [
+        ("kubernetes-ca", Some(&config.kubernetes_ca)),
+        ("etcd-ca", config.etcd_ca.as_ref().map(|ca| &ca.certificate)),
+        ("front-proxy-ca", config.control_plane.as_ref().map(|keys| &keys.front_proxy_ca.certificate)),
+        ("operator-ca", Some(&config.operator_ca)),
+        ("credential", Some(&config.credential.certificate)),
+    ];
+    certificates.into_iter().filter_map(|(name, pem)| Expiry::of(name, pem?)).collect()
 }
 
 fn turn(plan: &Plan) -> Turn {

@@ -6,13 +6,13 @@ use anyhow::{Result, anyhow};
 use kimg_model::{
     api::status::Stage,
     decisions::plan::Plan,
-    formats::pki::TlsFault,
+    formats::pki::{TlsFault, Trusted},
     values::{
         ports,
         problem::{Code, Problem},
     },
 };
-use reqwest::{Certificate, blocking::Client};
+use reqwest::blocking::Client;
 
 use super::grace::GracePeriod;
 use crate::system::{
@@ -33,7 +33,7 @@ pub fn start(plan: &Arc<Plan>, supervisor: &Supervisor) {
     let (Some(vip), plan) = (plan.config.cluster.vip, plan.clone()) else { return };
     supervisor.spawn(Task::Vip, move |supervisor| {
         let Supervisor { machine, progress, .. } = supervisor;
-        let client = progress.retry(Task::Vip, || client(&plan.config.kubernetes_ca));
+        let client = progress.retry(Task::Vip, || client(&plan.config.trusted_kubernetes_cas()));
         let mut grace = GracePeriod::new(GRACE, machine.clock.now());
         let (rules, mut loaded, mut load_failure) = (plan.vip_node_port_rules(vip), None, None);
         supervisor.run_rounds(INTERVAL, &mut || {
@@ -50,9 +50,8 @@ pub fn start(plan: &Arc<Plan>, supervisor: &Supervisor) {
     });
 }
 
-fn client(ca: &str) -> Result<Client> {
-    let trusted = http::builder().tls_certs_only([Certificate::from_pem(ca.as_bytes())?]);
-    Ok(trusted.connect_timeout(CONNECT_TIMEOUT).timeout(CONNECT_TIMEOUT * 2).build()?)
+fn client(cas: &Trusted) -> Result<Client> {
+    Ok(http::trusting(&cas.pem())?.connect_timeout(CONNECT_TIMEOUT).timeout(CONNECT_TIMEOUT * 2).build()?)
 }
 
 /// Probes the VIP. Any response counts: the certificate identifies the cluster, and each node checks its own server.

@@ -20,7 +20,7 @@ use kimg_model::{
     formats::{
         image::Image,
         node,
-        pki::Grant,
+        pki::{Grant, Trusted},
         update::{BootChoice, Manifest, Release, SignedManifest},
     },
     values::{
@@ -46,7 +46,7 @@ use crate::{
 
 pub struct Updates {
     image: Image,
-    operator_ca: String,
+    operator_cas: Trusted,
     progress: Progress,
     disk: OnceLock<Disk>,
     changing: Mutex<()>,
@@ -55,7 +55,7 @@ pub struct Updates {
 }
 
 impl Updates {
-    pub fn new(image: &Image, operator_ca: &str, progress: &Progress) -> Self {
+    pub fn new(image: &Image, operator_cas: Trusted, progress: &Progress) -> Self {
         // `kimg-trial.service` does not start if the trial mark is damaged, so start it after a repair.
         if Record::load().and_then(|record| record.repair_trial_mark()).is_ok_and(|was_damaged| was_damaged) {
             Systemctl.start(systemd::TRIAL).ok();
@@ -63,10 +63,10 @@ impl Updates {
         if let Ok(Phase::RolledBack { image, reason }) = Record::load().and_then(|record| record.phase(image.id)) {
             progress.warn(&format!("the update to {} was rolled back: {reason}", image.short()));
         }
-        let (image, operator_ca, progress) = (image.clone(), operator_ca.to_owned(), progress.clone());
+        let (image, progress) = (image.clone(), progress.clone());
         Self {
             image,
-            operator_ca,
+            operator_cas,
             progress,
             disk: OnceLock::new(),
             changing: Mutex::default(),
@@ -92,7 +92,7 @@ impl Updates {
         let (mut body, mut line) = (BufReader::new(body), Vec::new());
         (&mut body).take(2 * Manifest::LARGEST).read_until(b'\n', &mut line)?;
         let signed: SignedManifest = serde_json::from_slice(&line).unwrap_or_default();
-        let manifest = signed.verify(&self.operator_ca, sender, OffsetDateTime::now_utc())?;
+        let manifest = signed.verify(&self.operator_cas, sender, OffsetDateTime::now_utc())?;
         let (disk, _lock) = (self.disk()?, self.lock()?);
         manifest.check_fit(&self.release()?, disk.idle.size)?;
         check_data_stays_visible(&manifest.release)?;
@@ -105,10 +105,7 @@ impl Updates {
         }
 
         self.progress.note(&format!("writing {label} to slot {}", disk.running.other()));
-        // An update that was staged and never booted may have container images waiting for it.
-        let superseded = Record::load()?.staged.into_iter().flat_map(host::containerd_folders);
-        files::delete_trees(&Vec::from_iter(superseded))?;
-        Record::reset()?;
+        forget_staged()?;
         let written = disk.with_slots(|slots| slots.fill_idle(&manifest, body)).and_then(|()| {
             disk.name_idle_partition(manifest.root_hash)?;
             self.remove_other_images()?;
@@ -158,11 +155,30 @@ impl Updates {
         let idle = disk.running.other();
         etc::hand_over(self.image.id, request.image)?;
         Record::begin_trial(TrialConditions::new(request, &self.progress.status()), || {
-            disk.with_slots(|slots| slots.choose(BootChoice { default: disk.running, trial: Some(idle) }))?;
+            disk.with_slots(|slots| {
+                slots.mark_running()?;
+                slots.choose(BootChoice { default: disk.running, trial: Some(idle) })
+            })?;
             systemd::run_after_response(&["systemctl", "reboot"])
         })?;
         self.progress.note(&format!("restarting to try slot {idle}"));
         Ok(())
+    }
+
+    /// Whether the boot loader could fall back to an agent that does not read this release's seeds.
+    pub fn has_old_slot(&self) -> Result<bool> {
+        let (disk, _lock) = (self.disk()?, self.lock()?);
+        self.check_no_trial()?;
+        disk.with_slots(|slots| Ok(slots.is_idle_old()))
+    }
+
+    pub fn erase_idle_slot(&self) -> Result<()> {
+        let (disk, _lock) = (self.disk()?, self.lock()?);
+        self.check_no_trial()?;
+        forget_staged()?;
+        disk.with_slots(|slots| slots.erase_idle())?;
+        self.progress.note(&format!("slot {} is erased", disk.running.other()));
+        self.remove_other_images()
     }
 
     fn release(&self) -> Result<Release> {
@@ -205,6 +221,13 @@ impl Updates {
     }
 }
 
+fn forget_staged() -> Result<()> {
+    // An update that was staged and never booted may have container images waiting for it.
+    let superseded = Record::load()?.staged.into_iter().flat_map(host::containerd_folders);
+    files::delete_trees(&Vec::from_iter(superseded))?;
+    Record::reset()
+}
+
 fn not_staged(what: &str) -> Problem {
     Problem::new(
         Code::UpdateNotStaged,
@@ -230,10 +253,15 @@ fn check_data_stays_visible(update: &Release) -> Result<()> {
 
 fn check_seed_stays_readable(update: &Release) -> Result<()> {
     let seed = if update.is_of_first_release() { kept_seed::load(&Machine::this_one())? } else { None };
-    if seed.and_then(|seed| seed.kimg).is_some_and(|config| config.format > node::FIRST_FORMAT) {
+    if let Some(config) = seed.and_then(|seed| seed.kimg).filter(|config| config.format > node::FIRST_FORMAT) {
         let cause = format!("{} was built by kimg 0.1, which cannot read this node's settings", update.label());
-        let remedy = "First apply a cluster file without the newer settings that docs/settings.md lists, or rebuild that \
-             image with this kimg";
+        let remedy = match config.replaced_keys {
+            Some(_) => "Rebuild that image with this kimg, because the cluster's keys were replaced",
+            None => {
+                "First apply a cluster file without the newer settings that docs/settings.md lists, or rebuild that \
+                     image with this kimg"
+            }
+        };
         Err(Problem::new(Code::ImageTooOld, cause, remedy))?;
     }
     Ok(())

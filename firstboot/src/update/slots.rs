@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Read, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::Result;
@@ -15,6 +15,8 @@ use crate::system::files;
 
 /// The folder for boot files that are still being received. The boot loader ignores it.
 const INCOMING: &str = "kimg/incoming";
+/// An empty file among a slot's boot files, which says that its agent reads seeds of format 2.
+const MARK: &str = "reads-format-2";
 /// Sync often, because one large sync would delay the syncs of an etcd on the same disk.
 const SYNC_EVERY: usize = 8 << 20;
 
@@ -35,12 +37,8 @@ impl Slots<'_> {
 
     /// Writes an update to the idle slot. The slot becomes bootable only after every part has matched its digest.
     pub fn fill_idle(&self, manifest: &Manifest, update: impl Read) -> Result<()> {
-        // Make the running slot the default. After a fallback by the boot loader, the default is still the idle slot.
-        self.choose(BootChoice::only(self.running))?;
-        let (incoming, idle) = (self.esp.join(INCOMING), self.esp.join(self.running.other().folder()));
-        for folder in [&idle, &incoming] {
-            files::if_present(fs::remove_dir_all(folder))?;
-        }
+        self.erase_idle()?;
+        let (incoming, idle) = (self.esp.join(INCOMING), self.idle_folder());
         fs::create_dir(&incoming)?;
         self.sync()?;
         manifest.unpack(update, |part| {
@@ -50,8 +48,34 @@ impl Slots<'_> {
             };
             anyhow::Ok(Syncing { file, unsynced: 0 })
         })?;
+        if !manifest.release.is_of_first_release() {
+            File::create(incoming.join(MARK))?.sync_all()?;
+        }
         fs::rename(incoming, idle)?;
         self.sync()
+    }
+
+    /// Removes the idle slot's boot files, without which nothing boots it.
+    pub fn erase_idle(&self) -> Result<()> {
+        // Make the running slot the default. After a fallback by the boot loader, the default is still the idle slot.
+        self.choose(BootChoice::only(self.running))?;
+        for folder in [self.idle_folder(), self.esp.join(INCOMING)] {
+            files::if_present(fs::remove_dir_all(folder))?;
+        }
+        self.sync()
+    }
+
+    /// Marks the running slot, which is about to become the idle one.
+    pub fn mark_running(&self) -> Result<()> {
+        Ok(File::create(self.esp.join(self.running.folder()).join(MARK))?.sync_all()?)
+    }
+
+    pub fn is_idle_old(&self) -> bool {
+        self.idle_folder().exists() && !self.idle_folder().join(MARK).exists()
+    }
+
+    fn idle_folder(&self) -> PathBuf {
+        self.esp.join(self.running.other().folder())
     }
 
     fn sync(&self) -> Result<()> {

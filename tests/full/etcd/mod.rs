@@ -3,6 +3,8 @@
 mod harness;
 mod lost_data;
 mod membership;
+mod offsite;
 mod quota;
 mod repair;
 mod restore;
+mod seaweedfs;

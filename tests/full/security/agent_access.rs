@@ -75,7 +75,7 @@ fn call(lab: &Lab, caller: Option<&Identity>, method: &str, host: &str, path: &s
 
 /// Returns a summary of everything that a request could change.
 fn traces(lab: &Lab) -> String {
-    let on_node = "systemctl show --property=MainPID kimg-firstboot etcd kubelet; ls /run/kimg /var/lib/kimg; \
+    let on_node = "systemctl show --property=MainPID kimg-firstboot etcd kubelet; ls --ignore=sandboxes /run/kimg /var/lib/kimg; \
         sha256sum /var/lib/kimg/seed.json /var/lib/kimg/membership.json";
     let in_cluster = lab.kubectl("get nodes,secrets,configmaps --namespace=kube-system --output=name").succeeds();
     let own = in_cluster.lines().filter(|name| name.starts_with("node/") || name.contains("/kimg"));

@@ -1,8 +1,8 @@
-//! Logs, support archives and roles. These run as steps of `one_node`, which saves booting a second cluster.
+//! Logs, support archives and roles. These run as steps of `one_node` and `five_nodes`, which saves booting another cluster.
 
 use std::{fs, process::Command};
 
-use kimg_tests::{Background, Lab, Run, assert_contains, assert_contains_all, assert_lacks, containing, eventually};
+use kimg_tests::{Lab, ProcessGroup, Run, assert_contains, assert_contains_all, assert_lacks, containing, eventually};
 use serde_json::Value;
 
 const API_SERVER_POD: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
@@ -31,13 +31,19 @@ pub fn roles_allow_only_their_own_commands(lab: &Lab) {
     lab.kimg_with("nightly.kimg", "cluster backup etcd.db").succeeds();
     let image = kimg_tests::default_image().display();
     assert_contains(lab.kimg_with("ben.kimg", &format!("kubectl --image {image} -- auth whoami")).succeeds(), "ben");
+}
 
+/// This rewrites the seeds, after which a wiped cluster does not found itself again.
+pub fn a_revoked_credential_is_refused_and_the_nodes_log_who_did_what(lab: &Lab) {
+    lab.delegate("nightly", "backup");
+    lab.kimg_with("nightly.kimg", "cluster backup etcd.db").succeeds();
     lab.kimg("cluster credential nightly --revoke").succeeds();
     assert_contains(lab.kimg_with("nightly.kimg", "cluster backup etcd.db").fails(), "was revoked");
+    let who = "audit: nightly (backup) at 10.77.0.254";
     let log = lab.kimg("cluster logs cp1 kimg-firstboot").succeeds();
     assert_contains_all(
         log,
-        &["audit: nightly (backup) at 10.77.0.254 called GET /v1/snapshot", "was refused GET /v1/snapshot"],
+        &[&format!("{who} called GET /v1/snapshot"), &format!("{who} was refused GET /v1/snapshot")],
     );
 }
 
@@ -89,7 +95,7 @@ pub fn logs_support_and_etcd_answer_while_the_api_is_stopped(lab: &Lab) {
     }
 
     let mut follow = lab.kimg("cluster logs cp1 kubelet --follow --since 1s --json");
-    let _following = Background::start(follow.stdout(fs::File::create(lab.path("followed")).unwrap()));
+    let _following = ProcessGroup::start(follow.stdout(fs::File::create(lab.path("followed")).unwrap()));
     eventually(30, || {
         lab.sh("cp1", "printf 'MESSAGE=later\\nOBJECT_SYSTEMD_UNIT=kubelet.service\\n' | logger --journald").succeeds();
         containing(fs::read_to_string(lab.path("followed")).unwrap(), r#""text":"later""#)

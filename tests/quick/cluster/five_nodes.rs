@@ -45,6 +45,7 @@ fn five_nodes_form_one_secure_cluster() {
     assert_a_worker_cannot_act_as_another_node(&lab);
     lab.assert_tunnel_accepts_only_nodes("w1");
     lab.assert_slow_callers_block_nobody("w1");
+    super::day_two::a_revoked_credential_is_refused_and_the_nodes_log_who_did_what(&lab);
     a_revoked_worker_is_shut_out(&lab);
 }
 

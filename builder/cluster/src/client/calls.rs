@@ -10,8 +10,9 @@ use kimg_model::{
         routes,
         status::NodeStatus,
     },
-    formats::pki::{ClusterKeys, Grant, Holder, Identity, TlsFault, tls_provider},
+    formats::pki::{ClusterKeys, Grant, Holder, Identity, TlsFault, node_key, tls_provider},
     values::{
+        digest::Digest,
         name::Host,
         peer::Peer,
         ports,
@@ -66,6 +67,7 @@ pub struct Agent<'a> {
     client: &'a Client,
     address: Host,
     expected: Expected,
+    pin: Option<Digest>,
 }
 
 impl Client {
@@ -74,11 +76,7 @@ impl Client {
             let now = OffsetDateTime::now_utc();
             Authority::new(&ca.certificate, Grant::operator(state.issuance.generation, now).sign(ca, now)?)
         };
-        Ok(Self::with(
-            authority(&keys.operator_ca)?,
-            keys.retired_operator_ca.as_ref().map(authority).transpose()?,
-            state,
-        ))
+        Ok(Self::with(authority(&keys.operator_ca)?, keys.previous_operator_ca().map(authority).transpose()?, state))
     }
 
     /// Opens a cluster folder or a credential folder.
@@ -129,7 +127,7 @@ impl Client {
     }
 
     pub fn agent(&self, address: &Host, expected: Expected) -> Agent<'_> {
-        Agent { client: self, address: address.clone(), expected }
+        Agent { client: self, address: address.clone(), expected, pin: None }
     }
 
     /// Returns the agent of a node of any kind.
@@ -144,12 +142,13 @@ impl Client {
         self.agent(&server.address, Expected::Holder { holder, min_generation })
     }
 
-    /// Returns the status of whichever node is at `address`, and its grant. Only the grant is signed.
+    /// Returns the status of whichever node is at `address`, and its grant. Only that and `node_key` are proven.
     pub fn status(&self, address: &Host) -> Result<(NodeStatus, Grant)> {
         let response = self.with_either_ca(|authority| self.ask_status(authority, address))?;
         let certificate = response.extensions().get::<TlsInfo>().and_then(TlsInfo::peer_certificate);
         let grant = certificate.and_then(Grant::from_der).context("its certificate names no node")?;
-        Ok((response.json()?, grant))
+        let node_key = certificate.and_then(node_key::fingerprint);
+        Ok((NodeStatus { node_key, ..response.json()? }, grant))
     }
 
     /// Whether the node still has the operator CA that `kimg cluster rotate` is replacing.
@@ -176,6 +175,11 @@ impl Client {
 }
 
 impl Agent<'_> {
+    /// Makes every call fail unless the machine has the key with this fingerprint.
+    pub fn pinned(self, pin: Option<Digest>) -> Self {
+        Self { pin, ..self }
+    }
+
     pub fn call<R>(&self, request: &R::Request) -> Result<R::Response>
     where
         R: Endpoint<Request: Serialize, Response: DeserializeOwned>,
@@ -221,7 +225,7 @@ impl Agent<'_> {
     ) -> Result<Response> {
         let url = self.client.url(&self.address, &format!("{}{path_end}", R::PATH));
         self.client.with_either_ca(|authority| {
-            let https = Https::new(&authority.certificate, &authority.operator, self.expected.clone())?;
+            let https = Https::new(&authority.certificate, &authority.operator, self.expected.clone(), self.pin)?;
             https.send(finish(https.client.request(R::METHOD.as_str().parse()?, &url).timeout(timeouts::of::<R>()))?)
         })
     }
@@ -229,15 +233,15 @@ impl Agent<'_> {
 
 impl Authority {
     fn new(certificate: &str, operator: Identity) -> Result<Self> {
-        let to_any_node = Https::new(certificate, &operator, Expected::AnyNode)?;
+        let to_any_node = Https::new(certificate, &operator, Expected::AnyNode, None)?;
         Ok(Self { certificate: certificate.to_owned(), operator, to_any_node })
     }
 }
 
 impl Https {
-    fn new(operator_ca: &str, operator: &Identity, expected: Expected) -> Result<Self> {
-        let verifier = Arc::new(GrantVerifier::new(operator_ca, expected)?);
-        let tls = ClientConfig::builder_with_provider(tls_provider().into())
+    fn new(operator_ca: &str, operator: &Identity, expected: Expected, pin: Option<Digest>) -> Result<Self> {
+        let verifier = Arc::new(GrantVerifier::new(operator_ca, expected, pin)?);
+        let mut tls = ClientConfig::builder_with_provider(tls_provider().into())
             .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(verifier.clone())
@@ -245,6 +249,7 @@ impl Https {
                 vec![CertificateDer::from_pem_slice(operator.certificate.as_bytes())?],
                 PrivateKeyDer::from_pem_slice(operator.key.expose().as_bytes())?,
             )?;
+        tls.alpn_protocols = vec![b"http/1.1".into(), node_key::REQUEST.into()];
         let builder = blocking::Client::builder().no_proxy().tls_backend_preconfigured(tls).tls_info(true);
         Ok(Self { client: builder.connect_timeout(timeouts::QUICK).build()?, verifier })
     }

@@ -24,7 +24,8 @@ pub fn of<R: Endpoint>() -> Duration {
             Some(PrepareSnapshot | PrepareOwnData | PrepareEmpty) => 3600,
             // These read every object of the manifests, or delete images.
             Some(GetManifestStatus | ApplyManifests | ListManifests | ReleaseImages) => 300,
-            Some(KeepImages) => 3600,
+            Some(KeepImages | EraseIdleSlot) => 3600,
+            Some(ListSecrets | ReplaceSecrets) => 300,
             // These run several programs, each of which may be slow on a machine in trouble.
             Some(FetchSupport | ReadLog | Power | CheckReset) => 300,
             // TCP notices a dead node long before this.

@@ -181,7 +181,7 @@ impl Folder {
 
 impl Locked<'_> {
     pub fn save_keys(&self, keys: &ClusterKeys) -> Result<()> {
-        let has_newer_keys = !keys.snapshot_keys.is_empty();
+        let has_newer_keys = !keys.snapshot_keys.is_empty() || !keys.version().is_first();
         write_in_format(&self.path.join(KEYS), if has_newer_keys { FORMAT } else { FIRST_FORMAT }, keys)
     }
 

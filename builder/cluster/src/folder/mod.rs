@@ -4,6 +4,7 @@ pub mod addresses;
 pub mod cleaning;
 pub mod credential;
 pub mod files;
+pub mod pins;
 pub mod state;
 
 pub use self::files::{Folder, LAB_CLUSTER_NAME, LabAccess, Locked, read_json, write_json};

@@ -20,12 +20,28 @@ pub struct Access {
     pub ca: String,
     pub certificate: String,
     pub key: String,
+    /// Every CA that the cluster has had, as PEM. They identify an entry from before a rotation.
+    pub all_cas: Vec<String>,
 }
 
 impl Access {
     pub fn new(cluster_name: String, server: Option<Endpoint>, ca: &str, user: &Identity) -> Self {
         let [ca, certificate, key] = [ca, &user.certificate, user.key.expose()].map(|pem| BASE64_STANDARD.encode(pem));
-        Self { cluster_name, identity: None, server: server.map(|server| server.url()), ca, certificate, key }
+        Self {
+            cluster_name,
+            identity: None,
+            server: server.map(|server| server.url()),
+            ca,
+            certificate,
+            key,
+            all_cas: Vec::new(),
+        }
+    }
+
+    fn is_own_ca(&self, data: &Value) -> bool {
+        let pem = data.as_str().and_then(|data| String::from_utf8(BASE64_STANDARD.decode(data).ok()?).ok());
+        let has_no_other = |pem: String| self.all_cas.iter().fold(pem, |rest, own| rest.replace(own, "")).is_empty();
+        *data == self.ca || pem.filter(|pem| !pem.is_empty()).is_some_and(has_no_other)
     }
 }
 
@@ -73,7 +89,7 @@ impl Config {
         let (cluster, name) = loop {
             let cluster = access.cluster_name.clone() + &if number > 1 { format!("-{number}") } else { String::new() };
             let name = access.identity.as_ref().map_or(cluster.clone(), |identity| format!("{identity}@{cluster}"));
-            if self.may_use(&cluster, &name, &access.ca) {
+            if self.may_use(&cluster, &name, access) {
                 break (cluster, name);
             }
             number += 1;
@@ -94,8 +110,9 @@ impl Config {
     }
 
     /// Whether the entries of these names are missing, or were written earlier for the same cluster and user.
-    fn may_use(&self, cluster: &str, name: &str, ca: &str) -> bool {
-        let is_known = self.get("clusters", cluster).map(|found| found["certificate-authority-data"] == ca);
+    fn may_use(&self, cluster: &str, name: &str, access: &Access) -> bool {
+        let is_known =
+            self.get("clusters", cluster).map(|found| access.is_own_ca(&found["certificate-authority-data"]));
         let is_context_ours = self.get("contexts", name).map(|it| it["cluster"] == cluster && it["user"] == name);
         let is_used_elsewhere =
             |entry: &Value| entry["context"]["user"] == name && entry["context"]["cluster"] != cluster;
@@ -143,6 +160,7 @@ mod tests {
             ca: ca.into(),
             certificate: "certificate".into(),
             key: key.into(),
+            all_cas: vec!["old".into(), "new".into()],
         }
     }
 
@@ -182,5 +200,14 @@ mod tests {
         for text in ["words", "- a", "kind: Pod", "a: b", "users: {}", "users: [a]", "users: [{name: prod, user: 1}]"] {
             assert!(Config::parse(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn an_entry_from_before_a_rotation_is_renewed() {
+        let mut config = Config::default();
+        let names =
+            ["old", "oldnew", "new", "newer"].map(|ca| config.add(&access(None, &BASE64_STANDARD.encode(ca), "key")));
+        assert_eq!(names, ["prod", "prod", "prod", "prod"]);
+        assert_eq!(config.add(&access(None, &BASE64_STANDARD.encode("new"), "key")), "prod-2");
     }
 }

@@ -139,7 +139,8 @@ fn issue(
     Ok(Access {
         identity: Some([vec![identity(subject)], further_groups].concat().join("+"))
             .filter(|name| *name != identity(&administrator())),
-        ..Access::new(format!("{}{mark}", cluster.name), server, &ca.certificate, &user)
+        all_cas: keys.all_kubernetes_cas(),
+        ..Access::new(format!("{}{mark}", cluster.name), server, &keys.trusted_kubernetes_cas().pem(), &user)
     })
 }
 

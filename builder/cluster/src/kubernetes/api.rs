@@ -73,6 +73,11 @@ impl Api {
         kimg_base::wait::until("the API", RETRYING, || calls(&Self::connect(folder, CALL)?))
     }
 
+    /// Waits until `check` passes, for long enough that another controller manager can take the lead.
+    pub fn wait_for(folder: &Folder, what: &str, check: impl Fn(&Self) -> Result<()>) -> Result<()> {
+        kimg_base::wait::until(what, Duration::from_mins(5), || check(&Self::connect(folder, CALL)?))
+    }
+
     /// `timeout` applies to each call.
     pub fn connect(folder: &Folder, timeout: Duration) -> Result<Self> {
         let (Login { cluster, ca, identity }, now) = (Login::new(folder)?, OffsetDateTime::now_utc());

@@ -44,7 +44,7 @@ fn of_owner(folder: &Folder) -> Result<PathBuf> {
     if folder.lab().is_none()
         && let Some((usual, ready)) = addresses::endpoints(&state.cluster)
             .first()
-            .zip(api::pick(&state.cluster, &keys.control_plane.kubernetes_ca.certificate)?)
+            .zip(api::pick(&state.cluster, &keys.trusted_kubernetes_cas().pem())?)
         && *usual != ready
     {
         let redirected = fs_err::read_to_string(folder.kubeconfig())?.replace(&usual.url(), &ready.url());

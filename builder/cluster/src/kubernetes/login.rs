@@ -27,7 +27,7 @@ impl Login {
         let (keys, state) = folder.cluster()?;
         let ca = &keys.control_plane.kubernetes_ca;
         let identity = ca.issue(&kubeconfig::administrator(), OffsetDateTime::now_utc(), time::Duration::DAY)?;
-        Ok(Self { cluster: state.cluster, ca: ca.certificate.clone(), identity })
+        Ok(Self { cluster: state.cluster, ca: keys.trusted_kubernetes_cas().pem(), identity })
     }
 
     fn of_delegate(folder: &Folder) -> Result<Self> {

@@ -22,13 +22,21 @@ impl Folder {
         }
         remove_other_seeds(&self.seeds(), &BTreeSet::new())?;
         remove_all(self)?;
+        self.forget_pins_except(|_| false)?;
         super::upgrade::kept::remove_others(self, &BTreeSet::new())?;
         let is_own = |path: &PathBuf| {
             path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"before-upgrade-"))
         };
         entries(&self.snapshots())?.into_iter().filter(is_own).try_for_each(|path| remove_file(&path))?;
         let (netboot, guestinfo) = (self.netboot(), self.path().join(guestinfo::FOLDER));
-        for place in [self.seeds(), self.snapshots(), netboot.join("seeds"), netboot, guestinfo] {
+        for place in [
+            self.seeds(),
+            self.snapshots(),
+            netboot.join("seeds"),
+            netboot,
+            guestinfo,
+            self.path().join(folder::pins::FOLDER),
+        ] {
             fs::remove_dir(place).ok();
         }
         let others = [export::RECORD, folder::files::STATE, folder::files::KEYS].map(|name| self.path().join(name));

@@ -28,10 +28,11 @@ use crate::{
 const AGE_START: &[u8] = b"age-encryption.org/";
 pub(super) const RECORD: &str = "exports.json";
 /// The files that are exported. Local nodes' disks and etcd's snapshots are left out, because they have gigabytes.
-const CONTENTS: [&str; 9] = [
+const CONTENTS: [&str; 10] = [
     folder::files::IGNORE,
     folder::files::KEYS,
     folder::files::STATE,
+    folder::pins::FOLDER,
     "kubeconfig",
     "seeds",
     "netboot",

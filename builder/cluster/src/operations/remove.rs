@@ -68,6 +68,7 @@ pub fn run(folder: &Folder, node: &Name, options: &Options) -> Result<()> {
     state.shut_out(name, tombstone, leaving.in_pool);
     locked.save_state(&state).context("cannot update the cluster folder; fix that, and run this again")?;
     shut_out(folder, &client, &state, &leaving)?;
+    folder.forget_pin(name)?;
     let state = init::refresh(&locked, state, &keys)?;
     if moves_pods && let Err(error) = drainer.spread_dns() {
         warning!("{error:#}");

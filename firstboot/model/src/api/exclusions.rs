@@ -14,7 +14,7 @@ use super::{
     recovery::Tombstones,
 };
 use crate::{
-    formats::pki::{Grant, Holder},
+    formats::pki::{Grant, Holder, KeyVersion},
     values::{name::Name, yaml},
 };
 
@@ -33,6 +33,9 @@ pub struct Exclusions {
     pub readmitted: Tombstones,
     /// The tombstones of pool workers by address, because a pool's credential can ask for any name in the pool.
     pub addresses: BTreeMap<IpAddr, u64>,
+    /// A control plane with older keys must not start, because the others could not read what it writes.
+    #[serde(skip_serializing_if = "KeyVersion::is_first")]
+    pub oldest_keys: KeyVersion,
 }
 
 impl Exclusions {
@@ -42,6 +45,7 @@ impl Exclusions {
         raise(&mut self.removed, &other.removed);
         raise(&mut self.readmitted, &other.readmitted);
         raise(&mut self.addresses, &other.addresses);
+        self.oldest_keys = self.oldest_keys.max(other.oldest_keys);
     }
 
     /// Returns the removals and revocations that `known` lacks, with the readmissions of those names.
@@ -51,7 +55,7 @@ impl Exclusions {
         by_name.retain(|name, floor| known.revocations.by_name.get(name) < Some(floor));
         self.removed.retain(|name, tombstone| known.removed.get(name) < Some(tombstone));
         self.readmitted.retain(|name, _| self.removed.contains_key(name));
-        Self { addresses: BTreeMap::new(), ..self }
+        Self { addresses: BTreeMap::new(), oldest_keys: KeyVersion::default(), ..self }
     }
 
     /// Whether the credential predates the removal of a node with this name or, for a pool, this address.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use crate::{
-    formats::pki::{self, Grant, Holder, Identity, Signed, Statement},
+    formats::pki::{self, Grant, Holder, Identity, Signed, Statement, Trusted},
     values::{
         name::Name,
         problem::{Code, Problem},
@@ -44,10 +44,10 @@ impl Statement for Successor {
 }
 
 impl Request {
-    /// Whether the request's new key is signed with a kubelet key that `kubernetes_ca` certified for this node.
-    pub fn is_signed_by_old_key(&self, kubernetes_ca: &str) -> bool {
+    /// Whether the request's new key is signed with a kubelet key that one of `kubernetes_cas` certified for this node.
+    pub fn is_signed_by_old_key(&self, kubernetes_cas: &Trusted) -> bool {
         let Some(Renewal { certificate, successor }) = &self.renews else { return false };
-        pki::is_issued_by(certificate, kubernetes_ca)
+        kubernetes_cas.has_issued(certificate)
             && pki::common_name(certificate) == Some(user_name(&self.name))
             && successor.open(certificate).is_some_and(|Successor(key)| key == self.public_key)
     }
@@ -70,6 +70,12 @@ pub fn user_name(node: &Name) -> String {
 pub struct Certificates {
     pub client: String,
     pub serving: String,
+}
+
+impl Certificates {
+    pub fn with_cross_certificate(self, certificate: &str) -> Self {
+        Self { serving: self.serving + certificate, ..self }
+    }
 }
 
 /// For each node or pool, the oldest generation of credential that may still join.

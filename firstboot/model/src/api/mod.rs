@@ -15,6 +15,7 @@ pub mod nodes;
 pub mod outline;
 pub mod power;
 pub mod recovery;
+pub mod rotation;
 pub mod routes;
 pub mod settings;
 pub mod status;

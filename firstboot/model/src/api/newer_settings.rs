@@ -62,6 +62,12 @@ const NEWER_SETTINGS: &[NewerSetting] = &[
         is_used: |revision| revision.config.profile.is_some(),
     },
     NewerSetting {
+        name: "replaced-keys",
+        description: "keys that `kimg cluster rotate` has replaced",
+        format: 2,
+        is_used: |revision| revision.config.replaced_keys.is_some(),
+    },
+    NewerSetting {
         name: "snapshots-s3",
         description: "`snapshots.s3`",
         format: 2,

@@ -91,6 +91,8 @@ impl SettingsOutline {
             "pod-encryption": config.pod_encryption.then_some(true), "profile": config.profile, "snapshots.s3": config.offsite,
             "roles": grant.roles, "vip": cluster.vip, "snapshots": cluster.snapshots, "proxy": config.proxy,
             "certificate-lifetime": cluster.certificate_lifetime, "the operator CA": config.operator_ca,
+            "the etcd CA": config.trusted_etcd_cas().map(|cas| cas.pem()),
+            "the keys of Kubernetes": config.key_version(),
         });
         entries(others).into_iter().filter(|(_, it)| !it.is_null()).for_each(|(key, value)| self.add(key, value));
         Ok(())

@@ -17,6 +17,7 @@ use super::{
     outline::SettingsOutline,
     power::{PowerRequest, ResetOutlook},
     recovery::{EtcdInventory, Removal, Tombstones},
+    rotation::{RotationOutlook, StoredSecret},
     settings::Offer,
     status::{NodeStatus, WorkloadHealth},
     update::{ImageNames, TrialRequest, UpdateStatus},
@@ -108,6 +109,12 @@ routes! {
     PublishSettings: Post "/v1/published-settings" by Owner, Signed => ();
     FetchSettings: Get "/v1/published-settings" by Nodes, () => Option<Signed>;
 
+    GetRotationOutlook: Get "/v1/rotation" by Owner, () => RotationOutlook;
+    EraseIdleSlot: Post "/v1/rotation/erase-idle-slot" by Owner, () => ();
+    /// Returns the next few after the key in the request, and none at the end.
+    ListSecrets: Post "/v1/rotation/secrets" by Owner, Option<String> => Vec<StoredSecret>;
+    /// Writes each Secret, unless it has changed since its `mod_revision`.
+    ReplaceSecrets: Put "/v1/rotation/secrets" by Owner, Vec<StoredSecret> => ();
     GetFoundingRecord: Get "/v1/founding" by EtcdNodes, () => FoundingRecord;
     /// The request says whether the caller has ever been part of a running cluster.
     ReportHistory: Post "/v1/founding/history" by Nodes, bool => ();

@@ -10,8 +10,8 @@ use super::join::{self, Revocations};
 use crate::{
     cloud_init::seed::{Entries, EntryId},
     formats::{
-        node::{FORMAT, NodeConfig, edition::Edition},
-        pki::{Grant, Statement},
+        node::{FORMAT, NodeConfig, edition::Edition, keys_outdated},
+        pki::{Grant, KeyVersion, Statement},
     },
     values::{
         problem::{Code, Problem},
@@ -85,6 +85,8 @@ pub struct SettingsStatus {
     /// The generation that the node has accepted and would boot with.
     pub generation: u64,
     pub edition: Option<Edition>,
+    #[serde(skip_serializing_if = "KeyVersion::is_first")]
+    pub key_version: KeyVersion,
     pub on_trial: Option<u64>,
     pub reverted: Option<Reverted>,
 }
@@ -92,7 +94,12 @@ pub struct SettingsStatus {
 impl SettingsStatus {
     /// Returns the status of a node that runs with `config` and has no trial.
     pub fn from_config(config: &NodeConfig) -> Self {
-        Self { generation: config.generation, edition: config.edition.clone(), ..Self::default() }
+        Self {
+            generation: config.generation,
+            edition: config.edition.clone(),
+            key_version: config.key_version(),
+            ..Self::default()
+        }
     }
 }
 
@@ -133,14 +140,17 @@ impl Revision {
         Ok(format!("#cloud-config\n{}", yaml::to_string(&document)?))
     }
 
-    /// Removes the CA keys before the revision is sent. A node gets those keys only from its seed.
+    /// Removes the CA keys before the revision is sent. A node gets them only from its seed, or in a rotation.
     pub fn without_shared_keys(self) -> Self {
         Self { config: NodeConfig { etcd_ca: None, control_plane: None, ..self.config }, ..self }
     }
 
-    /// Checks that a node with the settings `current` can switch to this revision, and adds the node's CA keys to it.
+    /// Checks that a node with the settings `current` can switch to this revision, and adds the node's CA keys to it
+    /// unless it replaces them.
     pub fn as_successor_of(mut self, current: &NodeConfig) -> Result<Self, Problem> {
-        (self.config.etcd_ca, self.config.control_plane) = (current.etcd_ca.clone(), current.control_plane.clone());
+        if self.config.key_version() == current.key_version() {
+            (self.config.etcd_ca, self.config.control_plane) = (current.etcd_ca.clone(), current.control_plane.clone());
+        }
         let refuse = |cause: String, remedy| Err(Problem::new(Code::SettingsRefused, cause, remedy));
         let (old, new) = (current.grant()?, Grant::from_pem(&self.config.credential.certificate));
         if self.config.cluster_id() != current.cluster_id() || !new.is_some_and(|new| old.is_same_machine(&new)) {
@@ -159,6 +169,10 @@ impl Revision {
         if self.config.generation < current.generation {
             let cause = format!("the node already has newer settings, of generation {}", current.generation);
             return refuse(cause, "Use the newest copy of the cluster folder");
+        }
+        self.config.check_keys_follow(current)?;
+        if old.roles.is_server() && self.config.etcd_ca.is_none() {
+            return Err(keys_outdated());
         }
         self.config.grant()?;
         Ok(self)

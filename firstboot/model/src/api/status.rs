@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     formats::snapshot::SnapshotName,
-    values::{name::Name, problem::Problem, roles::Roles, version::Version},
+    values::{digest::Digest, name::Name, problem::Problem, roles::Roles, version::Version},
 };
 
 /// The steps of a boot, in order.
@@ -61,6 +61,8 @@ pub struct NodeStatus {
     pub kimg_version: Option<String>,
     pub etcd_version: Option<String>,
     pub boot_id: Option<String>,
+    /// The fingerprint of the key that the node made for itself. It is for people; callers get it from the handshake.
+    pub node_key: Option<Digest>,
     /// The state partition. This and `memory` are measured for each request, and are not in the node's status file.
     pub disk: Option<Space>,
     pub memory: Option<Space>,

@@ -95,6 +95,8 @@ fn readers(change: &SettingChange, settings: &Settings) -> Vec<Service> {
         ["vip"] | ["API", "name", ..] if settings.proxy.is_some() => vec![Containerd, ControlPlane],
         ["components" | "control-plane-files" | "vip", ..] | ["API", "name", ..] => vec![ControlPlane],
         ["certificate-lifetime" | "profile"] => vec![ControlPlane, Kubelet],
+        ["the", "etcd", "CA"] => vec![Etcd, ControlPlane],
+        ["the", "keys", ..] => vec![ControlPlane, Kubelet],
         ["proxy"] => vec![Containerd, ControlPlane],
         _ => Vec::new(),
     }

@@ -9,6 +9,7 @@ pub mod etcd_ids;
 pub mod file_name;
 pub mod founding_policy;
 pub mod json;
+pub mod key_name;
 pub mod labels;
 pub mod lifetime;
 pub mod mac;

@@ -1,6 +1,8 @@
 //! Paths on a node that appear in the configuration of more than one program.
 
 pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
+/// Only the CA that signs. [`CA`] has a second one during a rotation.
+pub const SIGNING_CA: &str = "/etc/kubernetes/pki/ca.signing.crt";
 pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/pki/encryption.json";
 pub const API_SERVER_CERTIFICATE: &str = "/etc/kubernetes/pki/apiserver.crt";
 /// The folder for the cluster file's `control-plane-files`.

@@ -3,10 +3,7 @@
 use anyhow::Result;
 use fs_err as fs;
 use kimg_model::{
-    formats::{
-        node::NodeConfig,
-        pki::{common_name, is_issued_by},
-    },
+    formats::{node::NodeConfig, pki::common_name},
     values::{name::Name, problem::Problem},
 };
 
@@ -50,11 +47,11 @@ impl Traces {
             let other = difference(kept.cluster_id() == config.cluster_id(), config, |holder| holder.name() == owner)?;
             findings.push((owner, other));
         }
-        let etcd_ca = config.etcd_ca.as_ref().map(|ca| &ca.certificate);
-        for (pem, ca) in [(&self.kubelet_certificate, Some(&config.kubernetes_ca)), (&self.etcd_certificate, etcd_ca)] {
+        let (kubernetes_cas, etcd_cas) = (Some(config.trusted_kubernetes_cas()), config.trusted_etcd_cas());
+        for (pem, cas) in [(&self.kubelet_certificate, kubernetes_cas), (&self.etcd_certificate, etcd_cas)] {
             let Some((pem, name)) = pem.as_ref().and_then(|pem| Some((pem, node_named_in(pem)?))) else { continue };
-            let other = match ca {
-                Some(ca) => difference(is_issued_by(pem, ca), config, |holder| holder.covers(&name))?,
+            let other = match cas {
+                Some(cas) => difference(cas.has_issued(pem), config, |holder| holder.covers(&name))?,
                 None => Some("that of a worker".to_owned()),
             };
             findings.push((name.to_string(), other));

@@ -2,9 +2,14 @@
 
 use anyhow::{Result, bail, ensure};
 use kimg_base::{size::Size, warning};
-use kimg_model::{api::routes, formats::cluster_file::ClusterFile, values::roles::Role};
+use kimg_model::{
+    api::routes,
+    formats::{cluster_file::ClusterFile, pki::ClusterKeys},
+    values::roles::Role,
+};
 
 use super::target::Target;
+use crate::{folder::Folder, operations::pin};
 
 /// `before` is the cluster file as it was last read.
 pub fn check(targets: &[Target], before: &ClusterFile, skips_unreachable: bool) -> Result<()> {
@@ -24,6 +29,19 @@ pub fn check(targets: &[Target], before: &ClusterFile, skips_unreachable: bool) 
         warning!("skipping {name}: {error}");
     }
     targets.iter().filter(|target| target.status.is_ok()).try_for_each(|target| check_is_harmless(target, before))
+}
+
+/// Makes sure that new keys go only to the machines whose own keys are pinned.
+pub fn pin_receivers_of_keys(folder: &Folder, keys: &ClusterKeys, targets: &mut [Target]) -> Result<()> {
+    for target in targets.iter_mut() {
+        let is_behind = target.is_server() && target.settings().is_some_and(|it| it.key_version != keys.version());
+        target.gets_keys = keys.are_being_replaced() || is_behind;
+    }
+    pin::check(folder, targets.iter().filter(|target| target.gets_keys).map(|target| target.report))?;
+    for target in targets.iter_mut().filter(|target| target.gets_keys) {
+        target.agent = target.agent.clone().pinned(folder.pin_on_first_sight(target.name, None)?);
+    }
+    Ok(())
 }
 
 /// Refuses changes that would pass the node's trial and still harm the cluster.

@@ -1,4 +1,4 @@
-//! `kimg cluster apply` and `kimg cluster rotate`: rolls new settings through the running nodes.
+//! `kimg cluster apply`: rolls new settings through the running nodes. To a node, new keys are settings too.
 
 mod addons;
 mod change;
@@ -21,7 +21,7 @@ use kimg_model::{
     decisions::{cluster::NodeOrPool, rollout::Disruption},
     formats::{
         cluster_file::ClusterFile,
-        pki::{ClusterKeys, Signed},
+        pki::{ClusterKeys, Phase, Signed},
     },
     values::{name::Name, roles::Role},
 };
@@ -47,8 +47,8 @@ const CLEARING_ALARM: Duration = Duration::from_secs(90);
 pub enum Request {
     /// Applies this cluster file or, without one, the file as it was last read.
     Apply(Option<Box<ClusterFile>>),
-    /// Replaces the operator CA. To a node that is one more setting, which comes with a new credential.
-    Rotate,
+    /// Gives the nodes keys that have changed, whatever else is wrong with their settings.
+    NewKeys,
 }
 
 pub struct Options {
@@ -81,22 +81,32 @@ pub fn run(
     options: &Options,
     show: impl Fn(&ApplyReport) -> Result<()>,
 ) -> Result<()> {
-    let (folder, mut keys, mut old) = folder.lock()?;
-    let (folder, rotates) = (&folder, matches!(request, Request::Rotate));
+    let (folder, keys, old) = folder.lock()?;
+    run_locked(&folder, keys, old, request, options, show)
+}
+
+/// `keys` are stored once all checks have passed, before the first node gets them.
+pub(super) fn run_locked(
+    folder: &Locked,
+    mut keys: ClusterKeys,
+    mut old: State,
+    request: Request,
+    options: &Options,
+    show: impl Fn(&ApplyReport) -> Result<()>,
+) -> Result<()> {
+    let rotates = matches!(request, Request::NewKeys);
     let (mut new, included, divergence) = next_state(folder, &mut keys, &mut old, request, options.force)?;
-    if rotates {
-        keys.replace_operator_ca(init::now())?;
-    }
     seeds::note_changed_entries(folder, &mut new, &included, options.drop_user_data)?;
 
     let (cluster, client) = (new.cluster.clone(), Client::new(&keys, &new)?.with_longer_timeout());
     let (owners, rollout) = (Vec::from_iter(cluster.nodes_and_pools()), Rollout::start(&client, &cluster));
-    // Workers that are missed fetch their settings by themselves, but cannot do so across a change of the CA.
+    // Workers that are missed fetch their settings by themselves, but cannot do so across a change of keys.
     ensure!(
-        keys.retired_operator_ca.is_none() || cluster.pools.is_empty() || rollout.has_node_list,
+        !keys.are_being_replaced() || cluster.pools.is_empty() || rollout.has_node_list,
         "no control plane can name the pools' workers; run this again once one is ready"
     );
-    let targets = Target::all(&rollout, &owners, &old.issuance);
+    let mut targets = Target::all(&rollout, &owners, &old.issuance);
+    checks::pin_receivers_of_keys(folder, &keys, &mut targets)?;
     checks::check(&targets, &old.cluster, options.skip_unreachable)?;
     learn_from(&targets, [&mut old, &mut new], options.force)?;
 
@@ -149,7 +159,10 @@ pub fn run(
     if is_etcd_full(&targets) {
         wait_for_writes(&rollout)?;
     }
-    wait::until("a control plane to store the settings", STORING, || publish(&targets, &revisions, &keys))?;
+    // While the old keys are trusted, whoever has them could fetch new credentials from the cluster.
+    if keys.rotation.as_ref().is_none_or(|rotation| rotation.phase == Phase::Drop) {
+        wait::until("a control plane to store the settings", STORING, || publish(&targets, &revisions, &keys))?;
+    }
     note!("seeds of generation {generation} are in {}", folder.seeds().display());
     if !addon_changes.is_empty() {
         addons::wait_until_in_effect(folder, &cluster.addons(), &addon_changes, options.trial_timeout)?;
@@ -182,7 +195,7 @@ fn next_state(
     old.note_running(&survey.ready_names());
     let divergence = Divergence::find(&client, old, &survey.nodes)?;
     divergence.iter().filter(|_| force).for_each(|divergence| divergence.overtake(old));
-    let read = if matches!(request, Request::Rotate) { Included::read } else { Included::read_followed };
+    let read = if matches!(request, Request::NewKeys) { Included::read } else { Included::read_followed };
     let mut new = old.clone();
     if let Request::Apply(Some(cluster)) = request {
         ensure!(
@@ -226,8 +239,7 @@ fn revision(
     included: &Included,
     drops_other_entries: bool,
 ) -> Result<Revision> {
-    let revision =
-        Revision { drops_other_entries, ..seeds::revision(owner, state, keys, included)?.without_shared_keys() };
+    let revision = Revision { drops_other_entries, ..seeds::revision(owner, state, keys, included)? };
     let (name, size) = (owner.name, serde_json::to_vec(&revision)?.len());
     ensure!(
         size <= LARGEST_SETTINGS,
@@ -271,8 +283,13 @@ fn deliver(
             Disruption { restarts_etcd: planned.restarts_etcd(), may_interrupt_api, may_fix_etcd: true },
         )?;
         let mut made = planned.clone();
-        made.not_in_effect
-            .extend(target.deliver(&Offer { revision: revisions[target.owner.name].clone(), trial_seconds })?);
+        let whole = revisions[target.owner.name].clone();
+        let revision = if target.gets_keys && !whole.config.key_version().is_first() {
+            whole
+        } else {
+            whole.without_shared_keys()
+        };
+        made.not_in_effect.extend(target.deliver(&Offer { revision, trial_seconds })?);
         Ok(Plan::Change(made))
     })
 }
@@ -308,7 +325,12 @@ fn warn_of_delays(report: &ApplyReport) {
 fn publish(targets: &[Target], revisions: &BTreeMap<Name, Revision>, keys: &ClusterKeys) -> Result<()> {
     let mut outcome = Err(anyhow!("none answers"));
     for target in targets.iter().filter(|target| target.has(Role::ControlPlane) && target.status.is_ok()) {
-        let post = |revision| target.agent.call::<routes::PublishSettings>(&Signed::new(revision, &keys.operator_ca)?);
+        let post = |revision: &Revision| {
+            target.agent.call::<routes::PublishSettings>(&Signed::new(
+                &revision.clone().without_shared_keys(),
+                &keys.operator_ca,
+            )?)
+        };
         outcome = revisions.values().try_for_each(post);
         if outcome.is_ok() {
             break;
@@ -324,8 +346,12 @@ fn finish(folder: &Locked, keys: &ClusterKeys, skipped: &str, options: &Options)
             skipped.is_empty(),
             "the old operator CA is still trusted by {skipped}; switch them on or remove them, and run this again"
         );
-        folder.save_keys(&ClusterKeys { retired_operator_ca: None, ..keys.clone() })?;
+        let mut keys = keys.clone();
+        keys.retired_operator_ca = None;
+        folder.save_keys(&keys)?;
         note!("no node trusts the old operator CA any more; replace every copy of the seeds and of this folder");
+    } else if keys.rotation.is_some() {
+        ensure!(skipped.is_empty(), "not reached: {skipped}. Switch them on or remove them, and run this again");
     } else if !skipped.is_empty() {
         let news = format!("not reached: {skipped}. Each takes the settings from the cluster when it is back");
         ensure!(options.allow_skipped || options.skip_unreachable, "{news}. With --allow-skipped, this is no error");

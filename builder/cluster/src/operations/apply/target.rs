@@ -19,7 +19,7 @@ use kimg_model::{
 };
 
 use crate::{
-    client::{Agent, Expected, retry},
+    client::{Agent, Expected, NodeReport, retry},
     rollout::{Node, Rollout},
 };
 
@@ -28,6 +28,7 @@ const LEEWAY: Duration = Duration::from_secs(60);
 
 pub struct Target<'a> {
     pub name: &'a Name,
+    pub report: &'a NodeReport,
     pub health: &'a NodeHealth,
     /// The node's own entry in the cluster file, or its pool's.
     pub owner: &'a NodeOrPool<'a>,
@@ -35,6 +36,8 @@ pub struct Target<'a> {
     pub agent: Agent<'a>,
     /// The status at the start, or why there is none.
     pub status: Result<&'a NodeStatus, String>,
+    /// Whether its settings bring keys that a thief of the present ones does not have.
+    pub gets_keys: bool,
 }
 
 impl<'a> Target<'a> {
@@ -52,10 +55,12 @@ impl<'a> Target<'a> {
                 .and_then(|(status, grant)| expected.check(grant).map(|()| status).map_err(|problem| problem.cause));
             Some(Self {
                 name: &report.name,
+                report,
                 health,
                 owner,
                 agent: rollout.client.agent(&report.address, expected),
                 status,
+                gets_keys: false,
             })
         };
         rollout.nodes.iter().filter_map(target).collect()

@@ -74,6 +74,9 @@ pub fn run(
     }
     let switch = Switch { rollout: &rollout, cluster: &cluster, drainer: &drainer, options };
     let outcome = rollout.run(&mut report.nodes, |name, change| switch.carry_out(name, change));
+    if options.action == PowerAction::Reset {
+        report.nodes.names_with(Outcome::Changed).try_for_each(|name| folder.forget_pin(name))?;
+    }
     show(&report)?;
     outcome?;
     if has_drains && let Err(error) = drainer.spread_dns() {

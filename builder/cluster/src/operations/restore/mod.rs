@@ -13,11 +13,12 @@ use anyhow::{Context, Result, ensure};
 use kimg_base::{note, parallel, report, terminal::printable, wait, warning};
 use kimg_model::{
     api::{founding::FoundingRecord, manifests::ApplyNow, routes},
+    formats::pki::ClusterKeys,
     values::{etcd_ids::ClusterId, name::Name, peer::Peer, problem::Code, roles::Role},
 };
 
 use self::survey::Survey;
-use super::{etcd::defrag, exclusions, manifests::Applier, snapshots::Stored};
+use super::{etcd::defrag, exclusions, manifests::Applier, rotate, snapshots::Stored};
 use crate::{
     client::{Client, NodeReport, retry},
     folder::{Folder, state::State},
@@ -56,19 +57,19 @@ pub fn run(
     confirm: impl FnOnce(&Name, &str) -> Result<()>,
 ) -> Result<()> {
     let (_locked, keys, state) = folder.lock()?;
-    let ca = &keys.control_plane.kubernetes_ca.certificate;
+    let cas = &keys.all_kubernetes_cas();
     let (snapshot, survivor) = match data {
         Data::Snapshot(file) => {
-            (Some(report::step(&format!("checking {}", file.display()), || snapshot::open(file, ca))?), None)
+            (Some(report::step(&format!("checking {}", file.display()), || snapshot::open(file, cas))?), None)
         }
         Data::Stored(stored) => {
-            (Some(report::step(&format!("fetching {stored}"), || snapshot::fetch(folder, stored, ca))?), None)
+            (Some(report::step(&format!("fetching {stored}"), || snapshot::fetch(folder, stored, cas))?), None)
         }
         Data::Member(name) => (None, Some(name)),
         Data::Empty => (None, None),
     };
     let client = Client::new(&keys, &state)?;
-    let survey = Survey::take(&client, &state)?;
+    let survey = Survey::take(&client, &keys, &state)?;
     let restorer = survey.restorer(survivor)?;
     survey.check_unreachable(without)?;
     confirm(&state.cluster.name, &describe(data, &state.cluster.name, &survey))?;
@@ -100,9 +101,12 @@ pub fn run(
             .with_context(|| format!("the restore stopped at {name}; no data is lost, so run it again"))?;
     }
     await_restorer(&client, successor, restorer)?;
-    follow_up(&client, &state, successor, restorer, &others).context(
+    follow_up(&client, &keys, &state, successor, restorer, &others).context(
         "the data is restored, but not all nodes have recovered; fix what `kimg cluster status` shows, and restore again",
     )?;
+    if !keys.version().is_first() {
+        rotate::objects::follow_all(folder, &keys).unwrap_or_else(|error| warning!("{error:#}"));
+    }
     check_workloads(&client, &state);
     for (name, _) in &survey.unreachable {
         warning!("{name} took no part. Wipe it before it starts again, or run `kimg cluster remove {name}`");
@@ -150,7 +154,14 @@ fn await_restorer(client: &Client, successor: ClusterId, restorer: &Peer) -> Res
 }
 
 /// Brings the rest of the cluster to the restored data: the other members, the control planes, and then the workers.
-fn follow_up(client: &Client, state: &State, successor: ClusterId, restorer: &Peer, others: &[&Peer]) -> Result<()> {
+fn follow_up(
+    client: &Client,
+    keys: &ClusterKeys,
+    state: &State,
+    successor: ClusterId,
+    restorer: &Peer,
+    others: &[&Peer],
+) -> Result<()> {
     let serves = |peer: &Peer| {
         let record =
             client.server(peer).ask::<routes::GetEtcdInventory>().with_context(|| peer.name.to_string())?.record;
@@ -172,6 +183,8 @@ fn follow_up(client: &Client, state: &State, successor: ClusterId, restorer: &Pe
         client.server(restorer).call::<routes::RaiseTombstones>(&state.issuance.tombstones)?;
         exclusions::store(&client.server(restorer), &exclusions::certain(state).0)
     })?;
+    // The snapshot may be older than a rotation too.
+    rotate::secrets::reencrypt(client, &state.cluster, keys)?;
     let restarted = restart(client, state.cluster.peers_with(Role::ControlPlane))?;
     others_joined()?;
     wait::until("the control planes", TIMEOUT, || all_ready(client, &restarted))?;

@@ -16,26 +16,27 @@ use crate::{folder::Folder, operations::snapshots::Stored};
 /// Every Kubernetes cluster has this ConfigMap, which contains its CA's certificate unencrypted.
 const CA_OBJECT: &str = "/registry/configmaps/kube-system/kube-root-ca.crt";
 
-/// Opens a snapshot. It fails if the file is incomplete, or from a cluster with another CA.
-pub fn open(path: &Path, kubernetes_ca: &str) -> Result<File> {
+/// Opens a snapshot. It fails if the file is incomplete, or from a cluster with none of these CAs.
+pub fn open(path: &Path, kubernetes_cas: &[String]) -> Result<File> {
     let mut file = fs_err::File::open(path)?.into_file();
-    check(&file, kubernetes_ca).with_context(|| format!("cannot restore {}", path.display()))?;
+    check(&file, kubernetes_cas).with_context(|| format!("cannot restore {}", path.display()))?;
     file.rewind().with_context(|| format!("{} must be a plain file", path.display()))?;
     Ok(file)
 }
 
 /// Like [`open`], for a scheduled snapshot.
-pub fn fetch(folder: &Folder, stored: &Stored, kubernetes_ca: &str) -> Result<File> {
+pub fn fetch(folder: &Folder, stored: &Stored, kubernetes_cas: &[String]) -> Result<File> {
     let mut file = tempfile::tempfile().context("cannot store the snapshot in TMPDIR")?;
     let fetched = stored.fetch(folder, &mut file).and_then(|()| Ok(file.rewind()?));
-    fetched.and_then(|()| check(&file, kubernetes_ca)).with_context(|| format!("cannot restore {stored}"))?;
+    fetched.and_then(|()| check(&file, kubernetes_cas)).with_context(|| format!("cannot restore {stored}"))?;
     Ok(file)
 }
 
-fn check(snapshot: impl io::Read, kubernetes_ca: &str) -> Result<()> {
+fn check(snapshot: impl io::Read, kubernetes_cas: &[String]) -> Result<()> {
     // The last whole line is part of the signature, which no other certificate shares.
-    let signature = kubernetes_ca.lines().rfind(|line| line.len() == 64).context("the folder's CA is damaged")?;
-    let mut checking = VerifyingWriter::new(Search::new(CA_OBJECT, Search::new(signature, io::sink())));
+    let signatures = kubernetes_cas.iter().map(|ca| ca.lines().rfind(|line| line.len() == 64));
+    let signatures = signatures.collect::<Option<_>>().context("the folder's CA is damaged")?;
+    let mut checking = VerifyingWriter::new(Search::new(vec![CA_OBJECT], Search::new(signatures, io::sink())));
     hashing::copy(snapshot, &mut checking)?;
     let any_ca = checking.finish()?;
     ensure!(
@@ -45,9 +46,9 @@ fn check(snapshot: impl io::Read, kubernetes_ca: &str) -> Result<()> {
     Ok(())
 }
 
-/// A writer that looks for a text in the bytes that it passes on.
+/// A writer that looks for any of some texts in the bytes that it passes on.
 struct Search<'a, W> {
-    wanted: &'a str,
+    wanted: Vec<&'a str>,
     is_found: bool,
     /// Starts with the end of the last piece, where a match may have begun.
     window: Vec<u8>,
@@ -55,7 +56,7 @@ struct Search<'a, W> {
 }
 
 impl<'a, W> Search<'a, W> {
-    fn new(wanted: &'a str, next: W) -> Self {
+    fn new(wanted: Vec<&'a str>, next: W) -> Self {
         Self { wanted, is_found: false, window: Vec::new(), next }
     }
 }
@@ -64,8 +65,9 @@ impl<W: Write> Write for Search<'_, W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if !self.is_found {
             self.window.extend_from_slice(bytes);
-            self.is_found = memmem::find(&self.window, self.wanted.as_bytes()).is_some();
-            self.window.drain(..self.window.len().saturating_sub(self.wanted.len()));
+            self.is_found = self.wanted.iter().any(|text| memmem::find(&self.window, text.as_bytes()).is_some());
+            let longest = self.wanted.iter().map(|text| text.len()).max().unwrap_or(0);
+            self.window.drain(..self.window.len().saturating_sub(longest));
         }
         self.next.write_all(bytes).map(|()| bytes.len())
     }
@@ -94,7 +96,12 @@ mod tests {
             let mut snapshot = [&[0; 16][..], b"\xed\xda\x0c\xed", content.as_bytes()].concat();
             snapshot.extend(Digest::of(&snapshot).0);
             for (head, tail) in (0..snapshot.len()).map(|cut| snapshot.split_at(cut)) {
-                assert_eq!(check(head.chain(tail), &ca("a")).is_ok(), is_taken, "{content} cut at {}", head.len());
+                assert_eq!(
+                    check(head.chain(tail), &[ca("c"), ca("a")]).is_ok(),
+                    is_taken,
+                    "{content} cut at {}",
+                    head.len()
+                );
             }
         }
     }

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use kimg_base::parallel;
 use kimg_model::{
     api::{founding::FoundingRecord, recovery::EtcdInventory, routes},
+    formats::pki::ClusterKeys,
     values::{name::Name, peer::Peer, roles::Role},
 };
 
@@ -18,7 +19,7 @@ pub struct Survey {
 
 impl Survey {
     /// Asks the declared nodes, and then any other that they count as a member.
-    pub fn take(client: &Client, state: &State) -> Result<Self> {
+    pub fn take(client: &Client, keys: &ClusterKeys, state: &State) -> Result<Self> {
         let (mut survey, mut known, mut asked) = (Self::default(), state.cluster.peers_with(Role::Etcd), 0);
         while asked < known.len() {
             let peers = known[asked..].to_vec();
@@ -39,7 +40,9 @@ impl Survey {
                 }
             }
         }
-        let behind = survey.reachable.iter().filter(|(peer, _)| client.has_retired_ca(&peer.address));
+        // In the phases of a full rotation, nodes trust both CAs.
+        let behind =
+            survey.reachable.iter().filter(|(peer, _)| keys.rotation.is_none() && client.has_retired_ca(&peer.address));
         let behind: Vec<_> = behind.map(|(peer, _)| peer.name.as_str()).collect();
         ensure!(
             [0, survey.reachable.len()].contains(&behind.len()),

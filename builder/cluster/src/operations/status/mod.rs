@@ -4,7 +4,7 @@ mod summary;
 mod table;
 mod workloads;
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt, io};
 
 use anyhow::Result;
 use kimg_base::parallel;
@@ -21,7 +21,7 @@ use serde_json::json;
 use time::{Duration, OffsetDateTime};
 
 use self::{summary::Summary, workloads::ApiView};
-use super::manifests::Applier;
+use super::{manifests::Applier, pin, rotate};
 use crate::{
     client::{Client, NodeReport, Survey},
     folder::Folder,
@@ -50,7 +50,7 @@ pub fn take(folder: &Folder) -> Result<ClusterStatus> {
     // A delegate's kubeconfig is made again for each use.
     let kubeconfig = fs_err::read_to_string(folder.kubeconfig()).ok().filter(|_| !folder.is_delegated());
     let kubeconfig_expiry = kubeconfig.and_then(|text| kubeconfig::expiry(&text));
-    let folder_warnings = folder_warnings(folder, kubeconfig_expiry.as_ref())?;
+    let folder_warnings = folder_warnings(folder, kubeconfig_expiry.as_ref(), &nodes)?;
     Ok(ClusterStatus { cluster: state.cluster.name, nodes, summary, kubeconfig_expiry, folder_warnings })
 }
 
@@ -58,6 +58,11 @@ pub fn take(folder: &Folder) -> Result<ClusterStatus> {
 fn look_as_owner(folder: &Folder, client: &Client, cluster: &ClusterFile) -> Result<(Vec<NodeReport>, Vec<Problem>)> {
     let (survey, view) = parallel::both(|| Ok(Survey::take(client, cluster)), || Ok(ApiView::read(folder)))?;
     folder.note_running(&survey.ready_names());
+    if survey.has_node_list {
+        // A pool's workers come and go.
+        let listed = BTreeSet::from_iter(survey.nodes.iter().map(|node| &node.name));
+        folder.forget_pins_except(|name| listed.contains(name)).ok();
+    }
     let mut nodes = survey.nodes;
     workloads::excuse_spare_dns_pods(view.as_ref().is_ok_and(ApiView::has_ready_dns_pod), &mut nodes);
     let judge = |view: ApiView| view.problems(&nodes, cluster.addons().kube_proxy != KubeProxy::LeftOut);
@@ -78,7 +83,7 @@ fn look_as_delegate(client: &Client, cluster: &ClusterFile) -> (Vec<NodeReport>,
     (nodes, problems.concat())
 }
 
-fn folder_warnings(folder: &Folder, kubeconfig: Option<&Expiry>) -> Result<Vec<String>> {
+fn folder_warnings(folder: &Folder, kubeconfig: Option<&Expiry>, nodes: &[NodeReport]) -> Result<Vec<String>> {
     let is_near = |at: OffsetDateTime| at - OffsetDateTime::now_utc() < NOTICE;
     if let Some(credential) = folder.credential()? {
         let end = Some(credential.grant()?.join_until).filter(|end| is_near(*end));
@@ -91,6 +96,15 @@ fn folder_warnings(folder: &Folder, kubeconfig: Option<&Expiry>) -> Result<Vec<S
     if keys.retired_operator_ca.is_some() {
         warnings.push("the operator CA is only partly replaced; run `kimg cluster rotate` again".to_owned());
     }
+    if let Some(rotation) = &keys.rotation {
+        warnings.push(format!(
+            "the old keys are still trusted; to finish, run `{}`",
+            rotate::command_line(&rotation.names)
+        ));
+    }
+    // A folder that is read-only can pin nothing, which is not worth a warning.
+    let of_pins = pin::check(folder, nodes).err().filter(|error| !error.is::<io::Error>());
+    warnings.extend(of_pins.map(|error| error.to_string()));
     Ok(warnings)
 }
 

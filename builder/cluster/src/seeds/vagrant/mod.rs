@@ -97,7 +97,7 @@ pub fn refresh(folder: &Folder, cluster: &ClusterFile) -> Result<()> {
     let (keys, catalog) = (folder.cluster()?.0, chosen.image.join(catalog::FILE));
     let facts = json!({
         "name": cluster.name,
-        "id": Digest::of(&keys.control_plane.kubernetes_ca.certificate).short(),
+        "id": Digest::of(keys.first_kubernetes_ca()).short(),
         "box": chosen.name,
         "catalog-path": catalog,
         "catalog-url": catalog::file_url(&catalog),

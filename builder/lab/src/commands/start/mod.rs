@@ -43,6 +43,7 @@ pub fn run(folder: &Folder, names: &[Name], options: &Options) -> Result<()> {
         if options.wipe && node.disk().exists() {
             power::cut(node)?;
             fs::remove_dir_all(node.disk())?;
+            lab.folder().forget_pin(&node.machine.name)?;
         }
         let image = node.image(options.image.as_deref())?;
         if node.process()?.is_none() {

@@ -6,6 +6,8 @@ mod delegates;
 mod dns;
 mod edition;
 mod load_balancer;
+#[cfg(test)]
+mod rotation_tests;
 mod seeds;
 #[cfg(test)]
 pub(crate) mod tests;

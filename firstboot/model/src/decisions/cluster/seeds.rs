@@ -17,7 +17,7 @@ use crate::{
     formats::{
         cluster_file::{ClusterFile, Node, Settings},
         node::{self, AddonSettings, ClusterFacts, KubeProxy, NodeConfig, edition::Edition},
-        pki::{self, ClusterKeys, DelegateRecord, Grant, Holder, Identity, RevokedDelegates},
+        pki::{self, ClusterKeys, DelegateRecord, Grant, Holder, Identity, KeyVersion, RevokedDelegates},
     },
     values::{
         digest::Digest,
@@ -166,6 +166,9 @@ pub struct IssuedCredentials {
     pub delegates: BTreeMap<Name, DelegateRecord>,
     #[serde(default, skip_serializing_if = "RevokedDelegates::is_empty")]
     pub revoked_delegates: RevokedDelegates,
+    /// See [`Exclusions::oldest_keys`].
+    #[serde(default, skip_serializing_if = "KeyVersion::is_first")]
+    pub oldest_keys: KeyVersion,
     pub credentials: BTreeMap<Name, Identity>,
 }
 
@@ -186,6 +189,7 @@ impl IssuedCredentials {
             oldest_credential: None,
             delegates: BTreeMap::new(),
             revoked_delegates: RevokedDelegates::default(),
+            oldest_keys: KeyVersion::default(),
             credentials: BTreeMap::new(),
         }
     }
@@ -212,7 +216,13 @@ impl IssuedCredentials {
         readmitted.extend(reissued.map(|(name, tombstone)| (name.clone(), *tombstone)));
         let by_address = |(name, address): (&Name, &Option<IpAddr>)| Some(((*address)?, *self.tombstones.get(name)?));
         let addresses = self.shut_out.iter().filter_map(by_address).collect();
-        Exclusions { revocations: self.revocations.clone(), removed: self.tombstones.clone(), readmitted, addresses }
+        Exclusions {
+            revocations: self.revocations.clone(),
+            removed: self.tombstones.clone(),
+            readmitted,
+            addresses,
+            oldest_keys: self.oldest_keys,
+        }
     }
 
     /// Makes sure that the next generation comes after `used`, which nodes may have although no seed does.
@@ -256,7 +266,7 @@ impl IssuedCredentials {
         }
         let mut inputs = serde_json::to_vec(&(cluster, included, &credentials, &self.revocations))?;
         // These count only once they are in use, so that an older folder keeps its digest.
-        let later = (self.revoked_delegates.clone(), keys.snapshot_keys.len());
+        let later = (self.revoked_delegates.clone(), keys.snapshot_keys.len(), keys.version());
         if later != Default::default() {
             inputs.extend(serde_json::to_vec(&later)?);
         }
@@ -320,11 +330,12 @@ impl IssuedCredentials {
             profile: cluster.profile.filter(|_| roles.runs_kubelet()),
             nodes_without_etcd,
             revoked_delegates: self.revoked_delegates.clone(),
+            replaced_keys: keys.replaced_keys(),
             operator_ca: keys.operator_ca.certificate.clone(),
             kubernetes_ca: keys.control_plane.kubernetes_ca.certificate.clone(),
             credential: self.credentials.get(owner.name)?.clone(),
             etcd_ca: roles.is_server().then(|| keys.etcd_ca.clone()),
-            control_plane: roles.has(Role::ControlPlane).then(|| keys.control_plane.clone()),
+            control_plane: roles.has(Role::ControlPlane).then(|| keys.for_control_plane()),
         })
     }
 }

@@ -8,7 +8,7 @@ use crate::{
     api::join::{Certificates, Request, Revocations, check_credential, user_name},
     formats::{
         node::ClusterFacts,
-        pki::{self, Grant, Holder, Identity, Subject},
+        pki::{self, Grant, Holder, Identity, Subject, Trusted},
     },
     values::{
         name::{Host, Name},
@@ -23,7 +23,7 @@ impl Request {
     /// count, so deleting the Node ends the renewals.
     fn is_renewal_of_admitted_node(&self, seen: &Observed) -> bool {
         seen.existing_node.is_some_and(|node| node.was_admitted && node.address == self.address)
-            && self.is_signed_by_old_key(seen.kubernetes_ca)
+            && self.is_signed_by_old_key(&seen.kubernetes_cas)
     }
 }
 
@@ -44,7 +44,7 @@ pub struct ExistingNode {
 #[derive(Clone, Debug)]
 pub struct Observed<'a> {
     pub cluster: &'a ClusterFacts,
-    pub kubernetes_ca: &'a str,
+    pub kubernetes_cas: Trusted,
     pub kubernetes: Version,
     pub now: OffsetDateTime,
     /// The address that the connection came from.

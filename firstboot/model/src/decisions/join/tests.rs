@@ -38,7 +38,7 @@ fn refusal_of(
     let declared = grant.holder.address().and_then(Host::ip).into_iter().collect();
     let mut seen = Observed {
         cluster: &cluster,
-        kubernetes_ca: &example.keys.control_plane.kubernetes_ca.certificate,
+        kubernetes_cas: example.keys.trusted_kubernetes_cas(),
         kubernetes: request.kubernetes,
         now: now(),
         source: request.address,

@@ -12,6 +12,10 @@ use crate::values::{ports, roles::Role, template::fill};
 impl Plan {
     pub fn haproxy_config(&self, control_planes: &BTreeSet<IpAddr>, etcd_members: &BTreeSet<IpAddr>) -> String {
         let mut config = crate::asset!("templates/haproxy.cfg").to_owned();
+        if !self.config.key_version().is_first() {
+            // haproxy reads its CAs only when a change to this file reloads it.
+            config += &format!("# The keys have version {}.\n", self.config.key_version());
+        }
         config += &fill(crate::asset!("templates/haproxy-api.cfg"), &[("PORT", &ports::API_BALANCER)]);
         config += &self.server_lines(control_planes, ports::API_SERVER);
         if self.has(Role::ControlPlane) {

@@ -88,6 +88,9 @@ impl Plan {
     fn cluster_configuration(&self, files: &BTreeSet<String>) -> Value {
         let (cluster, components) = (&self.config.cluster, self.components());
         let election: &[_] = if self.is_slow { &SLOW_MACHINE_ELECTION } else { &[] };
+        // The controller manager refuses to sign with a file that has two certificates.
+        let has_two_cas = self.config.also_trusted(|it| &it.kubernetes_ca).is_some();
+        let signer: &[_] = if has_two_cas { &[("cluster-signing-cert-file", paths::SIGNING_CA)] } else { &[] };
         let mut names = vec!["localhost".to_owned()];
         names.extend(cluster.vip.iter().map(ToString::to_string));
         names.extend(cluster.api_names.iter().chain(self.grant.holder.address()).map(ToString::to_string));
@@ -120,7 +123,7 @@ impl Plan {
                 "keyFile": paths::ETCD_KEY,
             } },
             "apiServer": api_server,
-            "controllerManager": component(&[election, &HIGHER_RATE_LIMITS].concat(), &components.controller_manager),
+            "controllerManager": component(&[election, &HIGHER_RATE_LIMITS, signer].concat(), &components.controller_manager),
             "scheduler": component(election, &components.scheduler),
         })
     }
@@ -128,7 +131,8 @@ impl Plan {
 
 impl ControlPlaneKeys {
     pub fn encryption_config(&self) -> Secret {
-        let provider = json!({ "secretbox": { "keys": [{ "name": "key1", "secret": self.encryption_key }] } });
+        let keys = Vec::from_iter([self.secrets_key()].into_iter().chain(self.other_encryption_key.clone()));
+        let provider = json!({ "secretbox": { "keys": keys } });
         let config = json!({
             "apiVersion": "apiserver.config.k8s.io/v1",
             "kind": "EncryptionConfiguration",

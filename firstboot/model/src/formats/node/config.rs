@@ -10,7 +10,7 @@ use time::OffsetDateTime;
 use super::{addons::AddonSettings, components::Components, edition::Edition, proxy::Proxy};
 use crate::{
     formats::{
-        pki::{ControlPlaneKeys, Grant, Identity, RevokedDelegates},
+        pki::{ControlPlaneKeys, Grant, Identity, ReplacedKeys, RevokedDelegates, id_of_cluster},
         snapshot::{Offsite, Schedule},
     },
     values::{
@@ -97,6 +97,8 @@ pub struct NodeConfig {
     /// kimg 0.1 may ignore this, because it refuses every delegate.
     #[serde(default, skip_serializing_if = "RevokedDelegates::is_empty")]
     pub revoked_delegates: RevokedDelegates,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced_keys: Option<ReplacedKeys>,
     pub operator_ca: String,
     pub kubernetes_ca: String,
     /// The node's credential. Its certificate contains the node's [`Grant`].
@@ -161,9 +163,9 @@ impl NodeConfig {
         })
     }
 
-    /// Returns a digest of the Kubernetes CA, which distinguishes even clusters that have the same name.
+    /// Returns an id that distinguishes even clusters that have the same name. No rotation changes it.
     pub fn cluster_id(&self) -> Digest {
-        Digest::of(self.kubernetes_ca.split_whitespace().collect::<String>())
+        self.replaced_keys.as_ref().map_or_else(|| id_of_cluster(&self.kubernetes_ca), |replaced| replaced.cluster_id)
     }
 
     /// Returns how many nodes without etcd can report to this one. The count is trusted only for an hour after the seed
@@ -186,7 +188,8 @@ impl NodeConfig {
 
     /// Whether this is a later seed of the same cluster.
     pub fn supersedes(&self, other: &Self) -> bool {
-        self.cluster_id() == other.cluster_id() && self.generation > other.generation
+        self.cluster_id() == other.cluster_id()
+            && (self.key_version(), self.generation) > (other.key_version(), other.generation)
     }
 }
 

@@ -6,6 +6,7 @@ mod config;
 pub mod edition;
 mod flags;
 mod proxy;
+mod trust;
 
 pub use self::{
     addons::{AddonSettings, DnsSettings, KubeProxy},
@@ -13,4 +14,5 @@ pub use self::{
     config::{ClusterFacts, FIRST_FORMAT, FORMAT, NodeConfig, dns_address},
     flags::{EtcdFlags, FlagValues, Flags},
     proxy::Proxy,
+    trust::keys_outdated,
 };

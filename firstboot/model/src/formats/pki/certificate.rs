@@ -82,11 +82,16 @@ impl Subject {
 
 impl Identity {
     pub fn new_authority(name: &str, now: OffsetDateTime) -> Result<Self, Error> {
-        let mut params = base_params(name, now, AUTHORITY_LIFETIME)?;
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
+        let params = authority_params(name, now)?;
         let key = generate()?;
         Ok(Self { certificate: params.self_signed(&key)?.pem(), key: Secret::new(key.serialize_pem()) })
+    }
+
+    /// Signs a second certificate for the CA `successor`, so that whoever trusts only this CA trusts that one too.
+    pub(super) fn cross_sign(&self, successor: &Self, now: OffsetDateTime) -> Result<String, Error> {
+        let mut params = authority_params(&common_name(&successor.certificate).unwrap_or_default(), now)?;
+        params.use_authority_key_identifier_extension = true;
+        self.sign(&params, &KeyPair::from_pem(successor.key.expose())?)
     }
 
     /// Generates a key and signs a certificate for it with this CA.
@@ -122,10 +127,17 @@ impl Identity {
         Ok(Self { certificate: self.sign(params, &key)?, key: Secret::new(key.serialize_pem()) })
     }
 
-    fn sign(&self, params: &CertificateParams, key: &impl PublicKeyData) -> Result<String, Error> {
+    pub(super) fn sign(&self, params: &CertificateParams, key: &impl PublicKeyData) -> Result<String, Error> {
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(self.key.expose())?)?;
         Ok(params.signed_by(key, &issuer)?.pem())
     }
+}
+
+fn authority_params(name: &str, now: OffsetDateTime) -> Result<CertificateParams, Error> {
+    let mut params = base_params(name, now, AUTHORITY_LIFETIME)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
+    Ok(params)
 }
 
 fn base_params(common_name: &str, now: OffsetDateTime, lifetime: Duration) -> Result<CertificateParams, Error> {

@@ -9,8 +9,11 @@ use rsa::{
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
-use super::certificate::{Error, Identity, random};
-use crate::values::secret::Secret;
+use super::{
+    certificate::{Error, Identity, random},
+    rotation::{KeyHistory, Rotation},
+};
+use crate::values::{digest::Digest, secret::Secret};
 
 const OPERATOR_CA: &str = "kimg-operator-ca";
 
@@ -28,6 +31,10 @@ pub struct ClusterKeys {
     /// The last one encrypts new snapshots for S3.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub snapshot_keys: Vec<SnapshotKey>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Rotation>,
+    #[serde(default, skip_serializing_if = "KeyHistory::is_empty")]
+    pub(super) history: KeyHistory,
 }
 
 /// A key pair for age.
@@ -46,20 +53,60 @@ pub struct ControlPlaneKeys {
     pub service_account_key: Secret,
     /// Encrypts Secrets in etcd: 32 bytes as base64.
     pub encryption_key: Secret,
+    /// How many keys came before that one.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(super) encryption_key_number: u32,
+    /// A key that only decrypts. Only a seed has it, during a rotation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub other_encryption_key: Option<SecretsKey>,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+/// A key as the API server's encryption configuration lists it. Each Secret in etcd starts with its key's name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SecretsKey {
+    pub name: String,
+    pub secret: Secret,
+}
+
+impl ControlPlaneKeys {
+    pub fn secrets_key(&self) -> SecretsKey {
+        SecretsKey {
+            name: format!("key{}", self.encryption_key_number.saturating_add(1)),
+            secret: self.encryption_key.clone(),
+        }
+    }
+}
+
+/// Returns the id of the cluster that was made with this Kubernetes CA.
+pub(crate) fn id_of_cluster(first_kubernetes_ca: &str) -> Digest {
+    Digest::of(first_kubernetes_ca.split_whitespace().collect::<String>())
 }
 
 impl ClusterKeys {
     pub fn generate(now: OffsetDateTime) -> Result<Self, Error> {
+        Self::generate_named("", now)
+    }
+
+    pub(super) fn generate_named(suffix: &str, now: OffsetDateTime) -> Result<Self, Error> {
+        let authority = |name| Identity::new_authority(&format!("{name}{suffix}"), now);
         Ok(Self {
-            operator_ca: Identity::new_authority(OPERATOR_CA, now)?,
+            operator_ca: authority(OPERATOR_CA)?,
+            rotation: None,
+            history: KeyHistory::default(),
             retired_operator_ca: None,
             snapshot_keys: Vec::new(),
-            etcd_ca: Identity::new_authority("etcd-ca", now)?,
+            etcd_ca: authority("etcd-ca")?,
             control_plane: ControlPlaneKeys {
-                kubernetes_ca: Identity::new_authority("kubernetes", now)?,
-                front_proxy_ca: Identity::new_authority("front-proxy-ca", now)?,
+                kubernetes_ca: authority("kubernetes")?,
+                front_proxy_ca: authority("front-proxy-ca")?,
                 service_account_key: new_service_account_key()?,
                 encryption_key: Secret::new(BASE64_STANDARD.encode(random::<32>()?)),
+                encryption_key_number: 0,
+                other_encryption_key: None,
             },
         })
     }

@@ -5,18 +5,25 @@ mod certificate;
 mod credential;
 mod delegates;
 mod keys;
+pub mod node_key;
 pub mod renewal;
+mod replaced;
+mod rotation;
 mod sealed;
 mod signed;
 mod tls;
+mod trusted;
 
-pub(crate) use self::signed::verify;
 pub use self::{
     certificate::{BACKDATING, Error, Identity, Subject, common_name, expiry, names_address, new_key, public_key},
     credential::{ANY_NODE, Grant, Holder, names_any_node},
     delegates::{DelegateRecord, RevokedDelegates},
-    keys::{ClusterKeys, ControlPlaneKeys, SnapshotKey},
+    keys::{ClusterKeys, ControlPlaneKeys, SecretsKey, SnapshotKey},
+    replaced::{AlsoTrusted, KeyVersion, Phase, ReplacedKeys},
+    rotation::Rotation,
     sealed::SealingKey,
     signed::{Signed, Statement, is_issued_by},
     tls::{TlsFault, tls_provider},
+    trusted::Trusted,
 };
+pub(crate) use self::{keys::id_of_cluster, signed::verify};

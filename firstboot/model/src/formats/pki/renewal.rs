@@ -34,7 +34,7 @@ impl Expiry {
 
     /// Returns a problem if a certificate from the cluster folder expires soon.
     pub fn near(&self, now: OffsetDateTime) -> Option<Problem> {
-        let remedy = "The node cannot renew this certificate itself; see docs/certificates.md";
+        let remedy = "The node cannot renew this certificate itself; run `kimg cluster rotate all`";
         (self.at - now < WARNING_PERIOD).then(|| self.problem(Code::AuthorityExpiring, remedy, now))
     }
 

@@ -4,6 +4,7 @@ use base64::prelude::*;
 use rcgen::{KeyPair, SigningKey};
 use ring::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use x509_parser::certificate::X509Certificate;
 
 use super::certificate::{Error, Identity, inspect};
 use crate::values::secret::Secret;
@@ -47,8 +48,10 @@ pub fn is_issued_by(certificate: &str, authority: &str) -> bool {
 }
 
 pub(crate) fn verify(signer: &str, message: &[u8], signature: &[u8]) -> Option<()> {
-    inspect(signer, |signer| {
-        let key = &signer.public_key().subject_public_key.data;
-        UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, key).verify(message, signature).ok()
-    })
+    inspect(signer, |signer| verify_with(signer, message, signature))
+}
+
+pub(super) fn verify_with(signer: &X509Certificate, message: &[u8], signature: &[u8]) -> Option<()> {
+    let key = &signer.public_key().subject_public_key.data;
+    UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, key).verify(message, signature).ok()
 }

@@ -14,7 +14,7 @@ use time::OffsetDateTime;
 
 use super::manifest::Manifest;
 use crate::{
-    formats::pki::{self, Grant, Holder, Identity, tls_provider},
+    formats::pki::{self, Grant, Holder, Identity, Trusted, tls_provider},
     values::{
         credential_role::CredentialRole,
         problem::{Code, Problem},
@@ -45,17 +45,20 @@ impl SignedManifest {
 
     /// Checks the signature and returns the manifest. The signer's generation must be at least the sender's, so that
     /// locking out an old credential also invalidates its signatures. For that reason a delegate signs only what it sends.
-    pub fn verify(&self, operator_ca: &str, sender: &Grant, now: OffsetDateTime) -> Result<Manifest, Problem> {
-        self.check(operator_ca, sender, now).map_err(|why| {
+    pub fn verify(&self, operator_cas: &Trusted, sender: &Grant, now: OffsetDateTime) -> Result<Manifest, Problem> {
+        self.check(operator_cas, sender, now).map_err(|why| {
             let remedy = "Send it with `kimg cluster upgrade`, from the cluster's own folder";
             Problem::new(Code::UpdateNotSigned, format!("the update is refused: {why}"), remedy)
         })?;
         Manifest::parse(&self.manifest)
     }
 
-    fn check(&self, operator_ca: &str, sender: &Grant, now: OffsetDateTime) -> Result<(), &'static str> {
+    fn check(&self, operator_cas: &Trusted, sender: &Grant, now: OffsetDateTime) -> Result<(), &'static str> {
         let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes()).or(Err("it has no signature"))?;
-        check_chain(&certificate, operator_ca, now).ok_or("its signer has no valid certificate from this cluster")?;
+        operator_cas
+            .each()
+            .find_map(|ca| check_chain(&certificate, ca, now))
+            .ok_or("its signer has no valid certificate from this cluster")?;
         let signer = Grant::from_der(&certificate).filter(|it| {
             it.holder == Holder::Operator
                 || it.holder == sender.holder && it.holder.role() == Some(CredentialRole::Operator)
@@ -97,7 +100,7 @@ mod tests {
             SignedManifest::new(serde_json::to_string(&manifest).unwrap(), &grant.sign(authority, now).unwrap())
                 .unwrap()
         };
-        let verify = |signed: SignedManifest| signed.verify(&own.certificate, &operator, now);
+        let verify = |signed: SignedManifest| signed.verify(&Trusted::new(&own.certificate, None), &operator, now);
         let good = sign(&operator, &own);
         assert_eq!(verify(good.clone()), Ok(manifest.clone()));
 

@@ -61,6 +61,7 @@ pub enum Code {
     JoinCredentialExpired,
     JoinCredentialRevoked,
     JoinNotAllowed,
+    KeysOutdated,
     KubeProxyMissing,
     KubeletCrashing,
     LeaseLost,

@@ -15,10 +15,13 @@ impl Components {
         etcd::quota(self.etcd.0.get("quota-backend-bytes").map(String::as_str))
     }
 
+    pub fn etcd_prefix(&self) -> &str {
+        self.api_server.get("etcd-prefix").unwrap_or("registry").trim_matches('/')
+    }
+
     /// Fails if `etcd-prefix` changes, which would hide all existing objects from the API server.
     pub fn check_etcd_prefix_unchanged(&self, old: &Self) -> Result<(), Problem> {
-        let prefix = |it: &Self| it.api_server.get("etcd-prefix").unwrap_or("registry").trim_matches('/').to_owned();
-        if prefix(self) == prefix(old) {
+        if self.etcd_prefix() == old.etcd_prefix() {
             return Ok(());
         }
         let cause = "with another `etcd-prefix`, the API server would see none of the cluster's objects";

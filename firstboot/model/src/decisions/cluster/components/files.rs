@@ -65,6 +65,9 @@ fn authorization_fault(config: &Value) -> Option<String> {
 
 fn ca_bundle_fault(text: &str) -> Option<String> {
     let mut certificates = text.match_indices("-----BEGIN CERTIFICATE-----").map(|(start, _)| &text[start..]);
-    (!certificates.any(|pem| pki::common_name(pem).is_some_and(|name| name == "kubernetes")))
-        .then(|| format!("it replaces the cluster's CA; append the CA certificate from {} on a node", paths::CA))
+    (!certificates.any(|pem| {
+        pki::common_name(pem)
+            .is_some_and(|name| name.trim_end_matches(|it: char| it == '-' || it.is_ascii_digit()) == "kubernetes")
+    }))
+    .then(|| format!("it replaces the cluster's CA; append the CA certificate from {} on a node", paths::CA))
 }

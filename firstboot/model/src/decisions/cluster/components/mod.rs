@@ -9,6 +9,7 @@ mod files;
 mod flags;
 pub(super) mod kube_proxy;
 mod kubelet;
+mod own_keys;
 mod profile;
 mod review;
 mod scope;
