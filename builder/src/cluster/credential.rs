@@ -37,7 +37,7 @@ pub struct Credential {
     /// List the credentials that this folder has issued
     #[arg(long)]
     list: bool,
-    /// Print the list as JSON
+    /// Print the result as JSON
     #[arg(long)]
     json: bool,
 }
@@ -51,7 +51,9 @@ impl Credential {
             }
             (Some(name), None) if self.revoke => {
                 kimg_lab::enter_lab_if_any(folder)?;
-                credential::revoke(folder, name, self.force, self.allow_skipped)?;
+                return credential::revocation::run(folder, name, self.force, self.allow_skipped, |it| {
+                    stdout::report(it, self.json)
+                });
             }
             _ => {}
         }

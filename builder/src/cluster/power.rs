@@ -9,7 +9,7 @@ use kimg_cluster::{
     operations::power::{self, Options},
 };
 use kimg_model::{
-    api::power::PowerAction,
+    api::power::{Consent, PowerAction},
     values::{lifetime::Lifetime, name::Name},
 };
 
@@ -34,6 +34,9 @@ pub struct Reset {
     /// Do not ask for confirmation
     #[arg(long)]
     yes: bool,
+    /// Also erase the data that restores have set aside, and the snapshots of earlier etcd clusters
+    #[arg(long)]
+    erase_old_data: bool,
     #[command(flatten)]
     rollout: PowerRollout,
 }
@@ -68,23 +71,39 @@ struct PowerRollout {
 
 impl OfSomeOrAll {
     pub fn run(self, folder: &Folder, action: PowerAction) -> Result<()> {
-        self.rollout.run(folder, action, self.nodes, false)
+        self.rollout.run(folder, action, self.nodes, false, false)
     }
 }
 
 impl Reset {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        self.rollout.run(folder, PowerAction::Reset, self.nodes, self.yes)
+        self.rollout.run(folder, PowerAction::Reset, self.nodes, self.yes, self.erase_old_data)
     }
 }
 
 impl PowerRollout {
-    fn run(self, folder: &Folder, action: PowerAction, nodes: Vec<Name>, yes: bool) -> Result<()> {
+    fn run(
+        self,
+        folder: &Folder,
+        action: PowerAction,
+        nodes: Vec<Name>,
+        yes: bool,
+        erase_old_data: bool,
+    ) -> Result<()> {
         kimg_lab::enter_lab_if_any(folder)?;
         let Self { batch, force, allow_skipped, dry_run, json, .. } = self;
         let (timeout, drain_timeout) =
             (self.timeout.0.unsigned_abs(), (!self.no_drain).then(|| self.drain_timeout.0.unsigned_abs()));
-        let options = Options { action, nodes, drain_timeout, timeout, batch, force, allow_skipped, dry_run };
+        let options = Options {
+            action,
+            nodes,
+            drain_timeout,
+            timeout,
+            batch,
+            consent: Consent { force, erase_old_data },
+            allow_skipped,
+            dry_run,
+        };
         power::run(folder, &options, |cluster, what| confirm::ask(cluster, what, yes), |it| stdout::report(it, json))
     }
 }

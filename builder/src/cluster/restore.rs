@@ -11,6 +11,7 @@ use kimg_cluster::{
 use kimg_model::values::name::Name;
 
 use super::confirm;
+use crate::stdout;
 
 #[derive(Args)]
 pub struct Restore {
@@ -29,14 +30,18 @@ pub struct Restore {
     /// Do not ask for confirmation
     #[arg(long)]
     yes: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 impl Restore {
     pub fn run(self, folder: &Folder) -> Result<()> {
         kimg_lab::enter_lab_if_any(folder)?;
         let data = self.file.map(Data::named).or(self.from_member.map(Data::Member)).unwrap_or(Data::Empty);
-        restore::run(folder, &data, &self.without, |cluster, description| {
+        let report = restore::run(folder, &data, &self.without, |cluster, description| {
             confirm::ask(cluster, &format!("{description}\nThe old data is set aside on each node."), self.yes)
-        })
+        })?;
+        if self.json { stdout::json(&report) } else { Ok(()) }
     }
 }

@@ -19,7 +19,7 @@ use crate::{
     etcd::{BalancedEtcd, Gateway},
     kubernetes::{api::Api, cluster_objects, control_plane, kubelet, manifests::Manifests},
     state::admitted,
-    system::task::Task,
+    system::{supervisor, task::Task},
     tasks::{addons, dns, exclusions, manifests},
 };
 
@@ -111,11 +111,14 @@ impl Boot<'_> {
     fn wait_for_current_keys(self, etcd: &Gateway) {
         let Self { plan, machine, progress, .. } = self;
         let started = machine.clock.now();
-        progress.until(Task::Keys, || match etcd.exclusions() {
-            Ok(exclusions) if exclusions.oldest_keys > plan.config.key_version() => Err(keys_outdated().into()),
-            Ok(_) => Ok(Some(())),
-            Err(_) => Ok((machine.clock.since(started) > READ_KEY_VERSION).then_some(())),
+        let oldest = progress.until(Task::Keys, || match etcd.exclusions() {
+            Ok(exclusions) => Ok(Some(exclusions.oldest_keys)),
+            Err(_) => Ok((machine.clock.since(started) > READ_KEY_VERSION).then(Default::default)),
         });
+        if oldest > plan.config.key_version() {
+            progress.report(Task::Keys, Some(keys_outdated()));
+            supervisor::idle();
+        }
     }
 
     fn admission(&self, keys: &ControlPlaneKeys) -> Result<Admission> {

@@ -28,7 +28,7 @@ pub fn run(options: &Options) -> Result<()> {
         ensure!(answer.trim().eq_ignore_ascii_case("reset"), "nothing was changed. In a script, give --yes");
     }
     if !options.force {
-        reset::check_nothing_is_lost()?;
+        reset::check_has_no_old_data(reset::check_cluster_survives()?, "--force")?;
     }
     reset::erase_and_reboot()
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use kimg_model::{
-    api::logs::{LogName, LogPage, LogRequest, LogSource},
+    api::logs::{LogName, LogPage, LogRequest, LogSource, Since},
     values::problem::{Code, Problem},
 };
 use time::{OffsetDateTime, PrimitiveDateTime};
@@ -30,7 +30,7 @@ enum Log {
 }
 
 pub fn read(machine: &Machine, request: &LogRequest, reach: Reach) -> Result<LogPage> {
-    let since = request.since.map(|since| since.moment(machine.clock.utc()));
+    let since = request.cursor.start.or(request.since).map(|since| since.moment(machine.clock.utc()));
     let log = match &request.source {
         LogSource::Services => of_units(&SYSTEM_UNITS),
         LogSource::Kernel => Log::Journal(vec!["_TRANSPORT=kernel".to_owned()]),
@@ -46,6 +46,7 @@ pub fn read(machine: &Machine, request: &LogRequest, reach: Reach) -> Result<Log
             pod_logs::read(&containers, start.max(since.unwrap_or(start))..end, &request.cursor)?
         }
     };
+    page.cursor.start = since.map(Since::At);
     if !page.lines.is_empty() {
         let redactor = redaction::redactor(machine);
         page.lines.iter_mut().for_each(|line| line.text = redactor.clean_entry(&line.text));

@@ -24,10 +24,11 @@ const SYSTEM_CONTAINERS: [&str; 6] =
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy", "coredns", "etcd"];
 
 pub fn is_system(logs: &ContainerLogs) -> bool {
-    let ContainerLogs { namespace, pod, container, .. } = logs;
-    namespace == SYSTEM_NAMESPACE
-        && SYSTEM_CONTAINERS.contains(&&**container)
-        && pod.starts_with(&format!("{container}-"))
+    is_system_container(&logs.namespace, &logs.pod, &logs.container)
+}
+
+pub fn is_system_container(namespace: &str, pod: &str, container: &str) -> bool {
+    namespace == SYSTEM_NAMESPACE && SYSTEM_CONTAINERS.contains(&container) && pod.starts_with(&format!("{container}-"))
 }
 
 /// Returns a redactor for the secrets of the node's seed, and of the one on trial.

@@ -32,6 +32,7 @@ pub use self::{
     balanced::BalancedEtcd,
     certificates::write_certificates,
     evidence::Evidence,
+    folder::room,
     gateway::Gateway,
     member::LocalMember,
     membership_api::MembershipApi,

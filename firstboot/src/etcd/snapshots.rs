@@ -4,6 +4,7 @@ use std::{
     fs::File,
     path::{Path, PathBuf},
     process::Command,
+    sync::Mutex,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -66,6 +67,9 @@ pub fn store_snapshot_if_due(machine: &Machine, schedule: &Schedule, cluster: Cl
 }
 
 fn take() -> Result<TempPath> {
+    // One at a time, so that each check of the room counts the copies before it.
+    static TAKING: Mutex<()> = Mutex::new(());
+    let _turn = TAKING.lock();
     [SNAPSHOTS, SNAPSHOT_DRAFTS].into_iter().try_for_each(|folder| make_private(Path::new(folder)))?;
     ensure!(
         room(Path::new(SNAPSHOTS))? > Folder::new(ETCD_DATA).received(),

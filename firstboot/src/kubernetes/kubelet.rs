@@ -21,11 +21,16 @@ use crate::{
     system::{files, machine::Machine, systemd},
 };
 
-/// Returns when the first of kubelet's two certificates expires. Returns `None` if one is missing, damaged, or for
-/// another address.
+/// Returns when the first of kubelet's two certificates expires. Returns `None` if one is missing or damaged, or is
+/// for another address or from a CA that is no longer trusted.
 pub fn certificates_expire(machine: &Machine, plan: &Plan) -> Option<OffsetDateTime> {
     let serving = identity(machine).filter(|serving| pki::names_address(&serving.certificate, plan.address()))?;
     let client = read_bundle(machine, paths::KUBELET_CLIENT)?;
+    let cas = plan.config.trusted_kubernetes_cas();
+    // Checking signatures costs time every few seconds, so a cluster with its first CA skips it.
+    if !plan.config.key_version().is_first() && ![&serving, &client].iter().all(|it| cas.has_issued(&it.certificate)) {
+        return None;
+    }
     Some(pki::expiry(&serving.certificate)?.min(pki::expiry(&client.certificate)?))
 }
 

@@ -13,6 +13,7 @@ use kimg_model::{
 
 use self::store::Store;
 use crate::{
+    etcd,
     state::paths::{SNAPSHOT_DRAFTS, SNAPSHOTS},
     system::command,
 };
@@ -32,10 +33,15 @@ pub fn bring_up_to_date(plan: &Plan, offsite: &Offsite, on_node: &BTreeSet<Snaps
 fn upload(store: &Store, recipient: &str, snapshot: SnapshotName) -> Result<()> {
     check_has_age()?;
     fs::create_dir_all(SNAPSHOT_DRAFTS)?;
+    let plain = Path::new(SNAPSHOTS).join(snapshot.to_string());
+    ensure!(
+        etcd::room(Path::new(SNAPSHOTS))? > fs::metadata(&plain)?.len(),
+        "the disk has no room for an encrypted copy"
+    );
     let encrypted = tempfile::NamedTempFile::new_in(SNAPSHOT_DRAFTS)?.into_temp_path();
     let mut age = Command::new(AGE);
     age.arg(format!("--recipient={recipient}")).arg("--output").arg(&encrypted);
-    command::run_long(age.arg(Path::new(SNAPSHOTS).join(snapshot.to_string())))?;
+    command::run_long(age.arg(plain))?;
     store.upload(snapshot, fs::File::open(&*encrypted)?)?;
     // S3 may answer 200 to an upload that has failed.
     let size = fs::metadata(&encrypted)?.len();

@@ -4,7 +4,8 @@ pub mod reset;
 
 use anyhow::{Result, bail};
 use kimg_model::{
-    api::power::{PowerAction, PowerRequest, ResetOutlook},
+    api::power::{Consent, PowerAction, PowerRequest, ResetOutlook},
+    formats::node::NodeConfig,
     values::problem::{Code, Problem},
 };
 
@@ -16,17 +17,17 @@ use crate::{
     update::record::Record,
 };
 
-pub fn act(agent: &Agent, caller: &str, PowerRequest { action, boot_id, force }: PowerRequest) -> Result<()> {
+pub fn act(agent: &Agent, caller: &str, PowerRequest { action, boot_id, consent }: PowerRequest) -> Result<()> {
     let Supervisor { machine, progress, .. } = &agent.supervisor;
     if machine.boot_id()? != boot_id {
         return Ok(());
     }
-    if !force && (settings::is_on_trial(progress) || Record::load()?.phase(agent.image.id)?.is_trial()) {
+    if !consent.force && (settings::is_on_trial(progress) || Record::load()?.phase(agent.image.id)?.is_trial()) {
         let cause = "the node is trying an update or new settings, and would give them up";
         bail!(Problem::new(Code::PowerRefused, cause, "Wait for the trial to end, or add --force"));
     }
     if action == PowerAction::Reset {
-        check_data(force)?;
+        check_data(consent)?;
     }
     progress.note(&format!("{caller} has asked for a {action}"));
     systemd::run_after_response(match action {
@@ -36,19 +37,22 @@ pub fn act(agent: &Agent, caller: &str, PowerRequest { action, boot_id, force }:
     })
 }
 
-pub fn check_reset(agent: &Agent, force: bool) -> Result<ResetOutlook> {
-    check_data(force)?;
+pub fn check_reset(agent: &Agent, consent: Consent) -> Result<ResetOutlook> {
+    check_data(consent)?;
     let attached = source::find(&agent.supervisor.machine, &|_| Ok(())).ok().flatten();
     let config = attached.and_then(|files| source::parse(files).ok()?.1.kimg);
+    let keys = |config: &NodeConfig| (config.operator_ca.clone(), config.key_version());
     Ok(ResetOutlook {
-        has_seed: config.is_some_and(|config| {
-            (&config.operator_ca, config.key_version()) == (&agent.config.operator_ca, agent.config.key_version())
-        }),
+        seed: config.filter(|config| keys(config) == keys(&agent.config)).and_then(|config| config.grant().ok()),
     })
 }
 
-fn check_data(force: bool) -> Result<()> {
-    match (!force).then(reset::check_nothing_is_lost) {
+fn check_data(Consent { force, erase_old_data }: Consent) -> Result<()> {
+    let check = || {
+        let surviving = reset::check_cluster_survives()?;
+        if erase_old_data { Ok(()) } else { reset::check_has_no_old_data(surviving, "--erase-old-data") }
+    };
+    match (!force).then(check) {
         Some(Err(why)) => bail!(Problem::new(Code::PowerRefused, format!("{why:#}"), "The node keeps running")),
         _ => Ok(()),
     }

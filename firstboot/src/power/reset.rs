@@ -35,11 +35,11 @@ pub fn erase_and_reboot() -> Result<()> {
     command::run(Command::new("systemctl").args(["--no-block", "reboot"])).map(drop)
 }
 
-pub fn check_nothing_is_lost() -> Result<()> {
-    let root = Path::new("/");
-    let surviving = if removed::is_marked(&Machine::this_one()) {
+/// Fails if etcd needs this node's data. Returns the etcd cluster that goes on without it.
+pub fn check_cluster_survives() -> Result<Option<ClusterId>> {
+    Ok(if removed::is_marked(&Machine::this_one()) {
         // The newest snapshot is from the cluster that removed this node.
-        snapshots(root)?.into_iter().max().map(|newest| newest.cluster)
+        snapshots(Path::new("/"))?.into_iter().max().map(|newest| newest.cluster)
     } else {
         etcd::check_data_is_redundant().map_err(|why| {
             anyhow!("{why:#}. Nothing was changed. Run `kimg cluster remove` first or, to lose the data, give --force")
@@ -48,12 +48,16 @@ pub fn check_nothing_is_lost() -> Result<()> {
             .and_then(|gateway| gateway.member_list(&etcd::LOOPBACK))
             .ok()
             .map(|member_list| member_list.cluster)
-    };
-    match only_copies(root, surviving)?.as_slice() {
+    })
+}
+
+/// `option` is the one that accepts the loss.
+pub fn check_has_no_old_data(surviving: Option<ClusterId>, option: &str) -> Result<()> {
+    match only_copies(Path::new("/"), surviving)?.as_slice() {
         [] => Ok(()),
         places => bail!(
             "this node may have the only copy of etcd data, in {}. Nothing was changed. Copy what you need \
-             to another machine, and then give --force",
+             to another machine, and then give {option}",
             places.join(" and ")
         ),
     }

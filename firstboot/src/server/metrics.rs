@@ -1,6 +1,9 @@
 //! The routes for Prometheus. The agent passes on the metrics of etcd and the control plane, so those need no open port.
 
-use std::io::{Cursor, Read};
+use std::{
+    cell::LazyCell,
+    io::{Cursor, Read},
+};
 
 use anyhow::{Context, Result, ensure};
 use kimg_model::{
@@ -14,7 +17,7 @@ use kimg_model::{
 
 use crate::{
     agent::Agent,
-    diagnostics::usage,
+    diagnostics::{redaction, usage},
     etcd::{Gateway, LocalMember},
     kubernetes::control_plane,
     state::history,
@@ -25,7 +28,11 @@ impl Agent {
     /// Returns the status, with the figures that change too often to be kept in it.
     pub fn measured_status(&self) -> NodeStatus {
         let machine = &self.supervisor.machine;
-        NodeStatus { disk: usage::disk(machine), memory: usage::memory(machine), ..self.supervisor.progress.status() }
+        let mut status = self.supervisor.progress.status();
+        // A cause may quote a log, and readers see it.
+        let redactor = LazyCell::new(|| redaction::redactor(machine));
+        status.problems.iter_mut().for_each(|problem| problem.cause = redactor.clean(&problem.cause));
+        NodeStatus { disk: usage::disk(machine), memory: usage::memory(machine), ..status }
     }
 
     pub fn metrics(&self, source: MetricsSource, caller: &Grant) -> Result<Box<dyn Read + Send>> {
@@ -52,7 +59,7 @@ impl Agent {
             has_quorum: member.is_serving(),
             usage: member.report().ok().and_then(|report| Some(report.status?.usage)),
             schedule: self.config.cluster.snapshots,
-            newest_snapshot: history::snapshots(machine).ok().and_then(|all| all.into_keys().next_back()),
+            newest_snapshot: history::snapshots_until_now(machine).ok().and_then(|mut all| all.pop_last()),
         };
         NodeMetrics {
             status: self.measured_status(),

@@ -59,7 +59,7 @@ impl Agent {
             ReadLog(request) => logs::read(machine, &request, log_reach(&caller.grant))?,
             ListScrapeTargets(()) => self.scrape_targets()?,
             Power(request) => power::act(self, caller.grant.holder.name(), request)?,
-            CheckReset(force) => power::check_reset(self, force)?,
+            CheckReset(consent) => power::check_reset(self, consent)?,
             LogIn(public_key) => self.log_in(&caller.grant, &public_key)?,
             RevokeDelegates(more) => self.revoked_delegates.add(machine, &more)?,
             ListRevokedDelegates(()) => self.revoked_delegates.list().clone(),

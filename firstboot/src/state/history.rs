@@ -1,6 +1,6 @@
 //! Proof, from outside etcd's folder, that the cluster has run. A node that has such proof never founds a cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use fs_err as fs;
@@ -38,4 +38,9 @@ pub fn snapshots(machine: &Machine) -> Result<BTreeMap<SnapshotName, u64>> {
     let describe = |file: fs::DirEntry| Some((file.file_name().to_str()?.parse().ok()?, file.metadata().ok()?.len()));
     let folder = files::if_present(fs::read_dir(machine.path(SNAPSHOTS)))?;
     Ok(folder.into_iter().flatten().flatten().filter_map(describe).collect())
+}
+
+/// Leaves out the snapshots that a wrong clock has dated in the future, which would pass for the newest for ever.
+pub fn snapshots_until_now(machine: &Machine) -> Result<BTreeSet<SnapshotName>> {
+    Ok(snapshots(machine)?.into_keys().filter(|name| name.taken <= machine.clock.utc()).collect())
 }

@@ -25,7 +25,7 @@ pub fn start(plan: Arc<Plan>, supervisor: &Supervisor) {
         (INTERVAL.min(plan.config.cluster.snapshots.every.0.unsigned_abs() / 2), BTreeSet::new());
     supervisor.repeat(Task::SnapshotUpload, Duration::ZERO, move |Supervisor { machine, progress, .. }| {
         let mut round = || -> Result<()> {
-            let on_node = BTreeSet::from_iter(history::snapshots(machine)?.into_keys());
+            let on_node = history::snapshots_until_now(machine)?;
             if on_node != uploaded {
                 offsite::bring_up_to_date(&plan, &settings, &on_node)?;
                 progress.update(|status| status.newest_in_s3 = on_node.last().copied());

@@ -75,7 +75,10 @@ impl Workloads {
         let is_etcd_full = is_etcd_full(&self.progress.status());
         let problem = |Crash { namespace, pod, container, exit_code, log_tail }: &Crash| {
             // Readers see the status, and so do those who can read Events.
-            let words = quote(&redaction::redactor(&self.machine).clean(log_tail));
+            let words = match redaction::is_system_container(namespace, pod, container) {
+                true => quote(&redaction::redactor(&self.machine).clean(log_tail)),
+                false => "only its log says why".to_owned(),
+            };
             self.container(namespace, pod, container).crashed(*exit_code, &words, is_etcd_full)
         };
         self.report(Task::Crashes, containerd.crashes(since, is_watched)?.iter().map(problem).collect());

@@ -18,12 +18,12 @@ fn the_releases_node_refuses_roles_and_gets_new_keys_only_once_it_cannot_come_ba
         assert_contains(status_as(role).unwrap_err(), "unreachable");
         lab.kimg_with(&format!("{role}.kimg"), "cluster backup etcd.db").fails();
     }
-    lab.kimg("cluster rotate").succeeds();
+    lab.kimg("cluster credential operator --revoke").succeeds();
     assert_contains(lab.kimg("cluster rotate all").fails(), "cp1 runs kimg 0.1");
 
     lab.kimg("cluster upgrade").arg(update).succeeds();
-    lab.delegate("reader", "reader");
     eventually(120, || status_as("reader"));
+    assert_contains(status_as("operator").unwrap_err(), "credential-revoked");
     assert_contains(lab.kimg("cluster rotate all").fails(), "add --erase-old-slots");
     lab.kimg("cluster rotate all --erase-old-slots").succeeds();
     assert_contains(lab.kimg("cluster upgrade").arg(released::update()).fails(), "the cluster's keys were replaced");

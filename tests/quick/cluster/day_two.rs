@@ -69,7 +69,7 @@ pub fn logs_support_and_etcd_answer_while_the_api_is_stopped(lab: &Lab) {
     let plant = format!(
         "say() {{ printf 'MESSAGE=%s\\nOBJECT_SYSTEMD_UNIT=kubelet.service\\n' \"$1\" | logger --journald; }}
         cat /etc/kubernetes/pki/ca.key /etc/kubernetes/pki/sa.key /etc/kubernetes/pki/encryption.json | while read -r line || [ -n \"$line\" ]; do say \"$line\"; done
-        say 'planted: {token} and http://me:hunter2-of-a-proxy@proxy.test and password=hunter3-of-a-flag'"
+        say 'planted: {token} and http://me:hunter2-of-a-proxy@proxy.test and password=\"hunter3 of a flag\"'"
     );
     lab.sh("cp1", &plant).succeeds();
     secrets.extend([token, "hunter2".into(), "hunter3".into()]);
@@ -82,6 +82,10 @@ pub fn logs_support_and_etcd_answer_while_the_api_is_stopped(lab: &Lab) {
     assert_contains(lab.kimg("cluster etcd status").succeeds(), "cp1");
     assert_contains(lab.kimg("cluster logs cp1 etcd --since 1h").succeeds(), "ready to serve client requests");
     assert_contains(lab.kimg("cluster logs cp1 kube-scheduler").succeeds(), "Starting Kubernetes Scheduler");
+    let _watching =
+        ProcessGroup::start(lab.kimg("cluster status --watch").stdout(fs::File::create(lab.path("watched")).unwrap()));
+    let table = eventually(30, || containing(fs::read_to_string(lab.path("watched")).unwrap(), "[api-server-unready]"));
+    assert_contains_all(table, &["ETCD", "MEMORY", "EXPIRES", " 3.5.", "% of "]);
     let for_a_reader = lab.kimg_with("ada.kimg", "cluster logs cp1 kubelet").succeeds();
     lab.kimg("cluster support").succeeds();
     let unpack = |option| Command::new("tar").arg(option).arg(lab.path("kimg-support.tar.gz")).succeeds();

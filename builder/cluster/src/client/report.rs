@@ -3,7 +3,7 @@
 use anyhow::Result;
 use kimg_model::{
     api::status::{NodeStatus, Stage},
-    formats::pki::Grant,
+    formats::pki::{Grant, KeyVersion},
     values::{
         name::{Host, Name},
         peer::Peer,
@@ -81,6 +81,10 @@ impl NodeReport {
     pub fn answer(&self) -> Result<(&NodeStatus, &Grant), String> {
         let answer = self.status.as_ref().zip(self.grant.as_ref());
         answer.ok_or_else(|| self.errors().next().map(|error| error.cause.clone()).unwrap_or_default())
+    }
+
+    pub fn key_version(&self) -> Option<KeyVersion> {
+        Some(self.status.as_ref()?.settings.as_ref()?.key_version)
     }
 
     pub fn has_error(&self, code: Code) -> bool {

@@ -23,7 +23,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::state::State;
 
 const FIRST_FORMAT: u32 = 1;
-/// Only for keys that kimg 0.1 does not know, and would drop when it writes the file again.
+/// Only for keys and delegates, which kimg 0.1 does not know and would drop when it writes the file again.
 const FORMAT: u32 = 2;
 pub const KEYS: &str = "keys.json";
 pub const STATE: &str = "state.json";
@@ -166,7 +166,7 @@ impl Folder {
     }
 
     pub fn stored_state(&self) -> Result<Option<State>> {
-        read_json(&self.path.join(STATE))
+        read_up_to_format(&self.path.join(STATE), FORMAT)
     }
 
     pub fn cluster(&self) -> Result<(ClusterKeys, State)> {
@@ -186,7 +186,8 @@ impl Locked<'_> {
     }
 
     pub fn save_state(&self, state: &State) -> Result<()> {
-        write_json(&self.path.join(STATE), state)
+        let has_delegates = !state.issuance.delegates.is_empty() || !state.issuance.revoked_delegates.is_empty();
+        write_in_format(&self.path.join(STATE), if has_delegates { FORMAT } else { FIRST_FORMAT }, state)
     }
 }
 

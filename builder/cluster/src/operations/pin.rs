@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use anyhow::{Context, Result, ensure};
-use kimg_base::terminal;
+use kimg_base::{terminal, warning};
 use kimg_model::values::{digest::Digest, name::Name};
 use serde::Serialize;
 
@@ -29,6 +29,18 @@ pub fn check<'a>(folder: &Folder, nodes: impl IntoIterator<Item = &'a NodeReport
         changed.join(" ")
     );
     Ok(())
+}
+
+/// Like [`check`], and names the nodes that have to be trusted at first sight.
+pub fn check_before_sending_keys<'a>(folder: &Folder, nodes: impl IntoIterator<Item = &'a NodeReport>) -> Result<()> {
+    let nodes = Vec::from_iter(nodes);
+    for node in &nodes {
+        let shown = node.answer().ok().and_then(|(status, _)| status.node_key);
+        if let (Some(key), None) = (shown, folder.pin_on_first_sight(&node.name, None)?) {
+            warning!("{} had no pin, and is trusted with the node key {key}", node.name);
+        }
+    }
+    check(folder, nodes)
 }
 
 /// A node of kimg 0.1 has no key.

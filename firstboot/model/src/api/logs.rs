@@ -33,6 +33,8 @@ pub struct LogName(String);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LogCursor {
+    /// What `since` meant for the first page.
+    pub start: Option<Since>,
     pub journal: Option<String>,
     /// How much of each of a pod's log files was read. A file is known by how it starts, because rotation renames it.
     pub files: BTreeMap<String, u64>,

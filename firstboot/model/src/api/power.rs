@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::formats::pki::Grant;
+
 /// What a reset erases, for the question that comes before it.
 pub const ERASED_BY_RESET: &str = "  - etcd's data, its snapshots, and the data that restores set aside
   - the node's keys, machine id, SSH host keys and its copy of the seed
@@ -31,13 +33,22 @@ pub struct PowerRequest {
     pub action: PowerAction,
     /// The boot to end. A node that has booted since does nothing, so the request is safe to repeat.
     pub boot_id: String,
-    /// Whether a reset may lose etcd data, and any action may end a trial.
+    pub consent: Consent,
+}
+
+/// What the operator accepts to lose.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Consent {
+    /// Any etcd data, and a trial.
     pub force: bool,
+    /// The data of earlier etcd clusters, which every node keeps after a restore.
+    pub erase_old_data: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct ResetOutlook {
-    /// Whether a seed is attached with which the erased node can join again.
-    pub has_seed: bool,
+    /// The grant of the attached seed, if that has the cluster's present keys.
+    pub seed: Option<Grant>,
 }

@@ -15,7 +15,7 @@ use super::{
     network_policy::{PolicyRequest, PolicyUpdate},
     nodes::{Baked, KnownNode},
     outline::SettingsOutline,
-    power::{PowerRequest, ResetOutlook},
+    power::{Consent, PowerRequest, ResetOutlook},
     recovery::{EtcdInventory, Removal, Tombstones},
     rotation::{RotationOutlook, StoredSecret},
     settings::Offer,
@@ -82,8 +82,8 @@ routes! {
     ListScrapeTargets: Get "/v1/scrape-targets" by Reader, () => Vec<ScrapeTarget>;
     /// Returns just before the machine goes down.
     Power: Post "/v1/power" by Operator, PowerRequest => ();
-    /// Fails if a reset would lose data. The request says whether that is accepted.
-    CheckReset: Post "/v1/power/reset-check" by Operator, bool => ResetOutlook;
+    /// Fails if a reset would lose more than the request accepts.
+    CheckReset: Post "/v1/power/reset-check" by Operator, Consent => ResetOutlook;
     /// Certifies the request's public key as a Kubernetes administrator, for a short time.
     LogIn: Post "/v1/kubernetes-login" by Operator, String => KubernetesLogin;
     RevokeDelegates: Post "/v1/revoked-delegates" by Owner, RevokedDelegates => ();

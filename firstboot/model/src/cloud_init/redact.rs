@@ -44,7 +44,10 @@ impl Redactor {
 
     /// Returns `text` with every secret replaced by `<hidden>`.
     pub fn clean(&self, text: &str) -> String {
-        let text = self.known.iter().fold(without_private_keys(text), |text, secret| text.replace(secret, HIDDEN));
+        let text = self
+            .known
+            .iter()
+            .fold(without_quoted_secrets(&without_private_keys(text)), |text, secret| text.replace(secret, HIDDEN));
         let is_separator = |c: char| c.is_whitespace() || "\"',()[]{}".contains(c);
         let clean_piece = |piece: &str| {
             let word = piece.trim_end_matches(is_separator);
@@ -112,11 +115,42 @@ fn without_private_keys(text: &str) -> String {
     kept
 }
 
+fn names_secret(name: &str) -> bool {
+    let ends_with = |end: &&str| {
+        name.len().checked_sub(end.len()).and_then(|at| name.get(at..)).is_some_and(|it| it.eq_ignore_ascii_case(end))
+    };
+    ["token", "password", "secret", "certificate-key", "signature", "sig", "credential"].iter().any(ends_with)
+}
+
+/// Hides the values in `password="..."` and `"password": "..."`, as Go programs log them.
+fn without_quoted_secrets(text: &str) -> String {
+    let (mut kept, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once('"') {
+        kept += before;
+        let name =
+            kept.trim_end_matches(['\\', ' ']).strip_suffix(['=', ':']).map(|it| it.trim_end_matches(['"', '\\']));
+        let is_secret = name.is_some_and(names_secret);
+        kept.push('"');
+        rest = after;
+        if is_secret {
+            kept += HIDDEN;
+            rest = &after[after.find(['"', '\n']).unwrap_or(after.len())..];
+        }
+    }
+    kept + rest
+}
+
 fn clean_word(word: &str) -> String {
     if let Some((start, _)) =
         word.split_once(';').filter(|_| ["ds=", ";s=", ";seedfrom="].iter().any(|key| word.contains(key)))
     {
         return format!("{start};{HIDDEN}");
+    }
+    if let Some((place, query)) = word.split_once('?').filter(|(place, _)| place.contains('/')) {
+        let parameters = Vec::from_iter(
+            query.split('&').map(|it| if it.contains('?') { HIDDEN.to_owned() } else { clean_word(it) }),
+        );
+        return format!("{}?{}", clean_word(place), parameters.join("&"));
     }
     if let Some((scheme, (_, host))) = word
         .split_once("://")
@@ -125,9 +159,7 @@ fn clean_word(word: &str) -> String {
         return format!("{scheme}://{HIDDEN}@{host}");
     }
     let (name, value) = word.split_once('=').unwrap_or(("", word));
-    let names_secret =
-        ["token", "password", "secret", "certificate-key"].iter().any(|end| name.to_ascii_lowercase().ends_with(end));
-    if !value.is_empty() && (names_secret || is_token(value)) {
+    if !value.is_empty() && (names_secret(name) || is_token(value)) {
         return format!("{}{HIDDEN}", &word[..word.len() - value.len()]);
     }
     word.to_owned()
@@ -166,6 +198,11 @@ mod tests {
                 "a\n-----BEGIN EC PRIVATE KEY-----\nMII\n-----END EC PRIVATE KEY-----\nb",
                 "a\n-----BEGIN EC PRIVATE KEY-----<hidden>\nb",
             ),
+            (
+                r#"err="no" Password="a b" {"token": "c"} \"token\":\"d\" "token""#,
+                r#"err="no" Password="<hidden>" {"token": "<hidden>"} \"token\":\"<hidden>" "token""#,
+            ),
+            ("https://h/blob?a=1&X-Amz-Signature=f00&b=2", "https://h/blob?a=1&X-Amz-Signature=<hidden>&b=2"),
             ("MII\n-----END PRIVATE KEY-----\nb", "<hidden>\nb"),
             ("pull https://reg/app@sha256:1 --token-file=/x", "pull https://reg/app@sha256:1 --token-file=/x"),
         ] {

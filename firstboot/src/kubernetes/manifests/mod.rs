@@ -19,7 +19,10 @@ use kimg_model::{
         plan::Plan,
         workload::availability,
     },
-    formats::manifest::{Inventory, ObjectName},
+    formats::{
+        manifest::{Inventory, ObjectName},
+        pki::ControlPlaneKeys,
+    },
     values::{digest::Digest, secret::Secret},
 };
 
@@ -50,10 +53,12 @@ impl Manifests {
 
     fn id(&self, source: &Source) -> Digest {
         let config = &self.plan.config;
-        // The key keeps those who can read the ledger from testing guesses at a password.
-        let key = config.control_plane.as_ref().map_or("", |keys| keys.kubernetes_ca.key.expose().trim());
+        // The salt keeps those who can read the ledger from testing guesses at a password.
+        let salt = config.control_plane.as_ref().map(ControlPlaneKeys::salt);
         match source {
-            Source::ClusterFile => Digest::of([key, config.manifests.as_ref().map_or("", Secret::expose)].concat()),
+            Source::ClusterFile => {
+                Digest::of([&salt, &config.manifests].map(|it| it.as_ref().map_or("", Secret::expose)).concat())
+            }
             Source::Recipe(_) => self.plan.image.id,
         }
     }

@@ -1,6 +1,6 @@
 //! Rotations of single keys, with nodes that are off, replaced, or booted from old seeds.
 
-use std::fs;
+use std::{fs, process::Command};
 
 use kimg_tests::{
     Lab, Run, assert_contains,
@@ -23,6 +23,8 @@ fn a_rotation_reaches_only_pinned_nodes_and_leaves_none_behind() {
             fs::read(lab.path(&format!(".kimg/seeds/{seed}/user-data"))).unwrap(),
         );
     }
+    let copy = "mkdir stale; cp .kimg/keys.json .kimg/state.json stale";
+    Command::new("sh").args(["-ec", copy]).current_dir(lab.path("")).succeeds();
     let keys = || fs::read(lab.path(".kimg/keys.json")).unwrap();
     let before = keys();
     assert_contains(lab.kimg("cluster rotate all --dry-run").succeeds(), "change the etcd CA");
@@ -40,6 +42,11 @@ fn a_rotation_reaches_only_pinned_nodes_and_leaves_none_behind() {
     }
     lab.kimg("cluster rotate secrets-key --shut-out gone").succeeds();
     a_control_plane_with_the_old_key_does_not_start(&lab);
+    lab.kimg("cluster backup later.db").succeeds();
+    for data in ["later.db", "--empty"] {
+        let refusal = lab.kimg_with("stale", &format!("cluster restore {data} --yes")).fails();
+        assert_contains(refusal, "a rotation that this folder does not know");
+    }
 
     fs::copy(lab.path(".kimg/kubeconfig"), lab.path("mine")).unwrap();
     lab.kimg("cluster rotate kubernetes-ca").succeeds();

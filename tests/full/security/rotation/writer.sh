@@ -3,7 +3,7 @@ number=0
 while sleep 0.5; do
     number=$((number + 1))
     for field in certificate-authority client-certificate client-key; do
-        sed -n "s/^ *$field-data: *//p" .kimg/kubeconfig | tr -d '"' | base64 --decode >$field.pem
+        sed -n "/ $field-data:/ { n; s/ //g; p }" .kimg/kubeconfig | base64 --decode >$field.pem
     done
     curl --silent --fail --max-time 2 --noproxy '*' --output /dev/null \
         --cacert certificate-authority.pem --cert client-certificate.pem --key client-key.pem \

@@ -37,7 +37,10 @@ pub fn pin_receivers_of_keys(folder: &Folder, keys: &ClusterKeys, targets: &mut 
         let is_behind = target.is_server() && target.settings().is_some_and(|it| it.key_version != keys.version());
         target.gets_keys = keys.are_being_replaced() || is_behind;
     }
-    pin::check(folder, targets.iter().filter(|target| target.gets_keys).map(|target| target.report))?;
+    let reports =
+        |gets_keys| targets.iter().filter(move |target| target.gets_keys == gets_keys).map(|target| target.report);
+    pin::check_before_sending_keys(folder, reports(true))?;
+    pin::check(folder, reports(false)).ok();
     for target in targets.iter_mut().filter(|target| target.gets_keys) {
         target.agent = target.agent.clone().pinned(folder.pin_on_first_sight(target.name, None)?);
     }

@@ -5,28 +5,26 @@ mod change;
 mod checks;
 mod encryption;
 mod manifests;
+mod publishing;
 mod target;
 
 use std::{collections::BTreeMap, fmt, num::NonZeroUsize, sync::OnceLock, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use kimg_base::{note, parallel, wait, warning};
 use kimg_model::{
     api::{
         outline::SettingsOutline,
-        routes,
         settings::{Offer, Revision},
         status::Stage,
     },
     decisions::{cluster::NodeOrPool, rollout::Disruption},
-    formats::{
-        cluster_file::ClusterFile,
-        pki::{ClusterKeys, Phase, Signed},
-    },
+    formats::{cluster_file::ClusterFile, pki::ClusterKeys},
     values::{name::Name, roles::Role},
 };
 use serde::Serialize;
 
+pub(super) use self::publishing::publish_again;
 use self::{change::SettingsChange, target::Target};
 use super::{init, stale::Divergence};
 use crate::{
@@ -39,8 +37,6 @@ use crate::{
 
 /// The largest size of one node's settings as JSON. Quoted and signed, they must still fit a Secret's 1 MiB.
 const LARGEST_SETTINGS: usize = 500 << 10;
-/// How long the API gets to store the settings. It may have just lost a server.
-const STORING: Duration = Duration::from_secs(60);
 /// How long the agents get to clear etcd's alarm.
 const CLEARING_ALARM: Duration = Duration::from_secs(90);
 
@@ -159,10 +155,8 @@ pub(super) fn run_locked(
     if is_etcd_full(&targets) {
         wait_for_writes(&rollout)?;
     }
-    // While the old keys are trusted, whoever has them could fetch new credentials from the cluster.
-    if keys.rotation.as_ref().is_none_or(|rotation| rotation.phase == Phase::Drop) {
-        wait::until("a control plane to store the settings", STORING, || publish(&targets, &revisions, &keys))?;
-    }
+    let control_planes = targets.iter().filter(|target| target.has(Role::ControlPlane) && target.status.is_ok());
+    publishing::publish(&Vec::from_iter(control_planes.map(|target| target.agent.clone())), revisions.values(), &keys)?;
     note!("seeds of generation {generation} are in {}", folder.seeds().display());
     if !addon_changes.is_empty() {
         addons::wait_until_in_effect(folder, &cluster.addons(), &addon_changes, options.trial_timeout)?;
@@ -319,24 +313,6 @@ fn warn_of_delays(report: &ApplyReport) {
     for row in report.nodes.rows.iter().filter(|row| row.outcome != Outcome::Failed) {
         row.change.iter().flat_map(|change| &change.not_in_effect).for_each(|note| warning!("{}: {note}", row.name));
     }
-}
-
-/// Stores the settings in the cluster, for nodes that are off and for those that will be wiped and boot an old seed.
-fn publish(targets: &[Target], revisions: &BTreeMap<Name, Revision>, keys: &ClusterKeys) -> Result<()> {
-    let mut outcome = Err(anyhow!("none answers"));
-    for target in targets.iter().filter(|target| target.has(Role::ControlPlane) && target.status.is_ok()) {
-        let post = |revision: &Revision| {
-            target.agent.call::<routes::PublishSettings>(&Signed::new(
-                &revision.clone().without_shared_keys(),
-                &keys.operator_ca,
-            )?)
-        };
-        outcome = revisions.values().try_for_each(post);
-        if outcome.is_ok() {
-            break;
-        }
-    }
-    outcome.context("no control plane stored the settings for the nodes that come later; run this again")
 }
 
 /// Ends a rotation if every node has the new CA. `skipped` names the nodes that were not reached.

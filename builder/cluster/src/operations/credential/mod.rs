@@ -1,6 +1,7 @@
 //! `kimg cluster credential`: gives a colleague or a job a role, and takes it away again.
 
 mod prometheus;
+pub mod revocation;
 
 use std::{
     fmt,
@@ -9,26 +10,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use fs_err as fs;
-use kimg_base::{atomic, note, parallel, terminal, warning};
+use kimg_base::{atomic, note, terminal, warning};
 use kimg_model::{
-    api::routes,
     formats::pki::{self, DelegateRecord},
     values::{credential_role::CredentialRole, digest::Digest, lifetime::Lifetime, name::Name},
 };
 use serde::Serialize;
 use time::OffsetDateTime;
 
-use super::init;
-use crate::{
-    client::{Client, NodeReport, Survey, is_unknown_route, retry},
-    folder::{
-        self, Folder,
-        cleaning::entries,
-        credential::Credential,
-        files::{CREDENTIAL, IGNORE},
-    },
+use crate::folder::{
+    self, Folder,
+    cleaning::entries,
+    credential::Credential,
+    files::{CREDENTIAL, IGNORE},
 };
 
 #[derive(Serialize)]
@@ -115,40 +111,5 @@ fn check_is_free(out: &Path, name: &Name, cluster: &Name) -> Result<()> {
         None => !out.is_file() && entries(out)?.is_empty(),
     };
     ensure!(is_free, "{} contains something else, and was left as it is; give --out a new folder", out.display());
-    Ok(())
-}
-
-/// Tells every node at once. It needs neither etcd nor the API.
-pub fn revoke(folder: &Folder, name: &Name, force: bool, allow_skipped: bool) -> Result<()> {
-    let (locked, keys, mut state) = folder.lock()?;
-    let role = state.issuance.delegates.get(name).map(|record| record.role);
-    ensure!(
-        role.is_some() || force,
-        "this folder has issued no credential to {name}; `kimg cluster credential --list` shows the names. If another \
-         copy of the folder issued it, add --force"
-    );
-    state.issuance.revoke_delegate(name, OffsetDateTime::now_utc());
-    locked.save_state(&state)?;
-    let client = Client::new(&keys, &state)?.with_longer_timeout();
-    let survey = Survey::take(&client, &state.cluster);
-    let tell = |node: &NodeReport| {
-        node.answer().map_err(anyhow::Error::msg)?;
-        let call = || client.node(&node.peer()).call::<routes::RevokeDelegates>(&state.issuance.revoked_delegates);
-        // kimg 0.1 refuses every delegate.
-        retry::call(&node.name, call).or_else(|error| if is_unknown_route(&error) { Ok(()) } else { Err(error) })
-    };
-    let outcomes = survey.nodes.iter().zip(parallel::each(&survey.nodes, tell));
-    let mut missed = Vec::from_iter(outcomes.filter(|(_, told)| told.is_err()).map(|(node, _)| node.name.as_str()));
-    missed.extend((!survey.has_node_list && !state.cluster.pools.is_empty()).then_some("the pools' workers"));
-    let news = format!("not reached: {}. Each learns of the revocation from a control plane", missed.join(", "));
-    let is_complete = missed.is_empty();
-    init::refresh(&locked, state, &keys).context("the nodes that answered were told")?;
-    if role.is_none_or(|role| role == CredentialRole::Operator) {
-        warning!(
-            "an operator had root on every node; if you do not trust {name}, see \"After a leak\" in docs/security.md"
-        );
-    }
-    ensure!(is_complete || allow_skipped, "{news}. With --allow-skipped, this is no error");
-    note!("{}", if is_complete { format!("every node refuses {name}") } else { news });
     Ok(())
 }

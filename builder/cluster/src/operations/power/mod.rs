@@ -58,7 +58,8 @@ pub fn run(
         !options.nodes.is_empty() || cluster.pools.is_empty() || rollout.has_node_list || options.allow_skipped,
         "no control plane can name the pools' workers; to go on without them, add --allow-skipped"
     );
-    let mut report = PowerReport { nodes: plan::make(&rollout, options).context("nothing was changed")? };
+    let mut report =
+        PowerReport { nodes: plan::make(&rollout, &state.issuance, options).context("nothing was changed")? };
     let skipped = Vec::from_iter(report.nodes.names_with(Outcome::Skipped).map(Name::as_str)).join(", ");
     let drainer = Drainer::new(folder, None, Purpose::Restart, options.drain_timeout.unwrap_or_default());
     let changes = || report.nodes.rows.iter().filter_map(|row| Some((&row.name, row.change.as_ref()?)));

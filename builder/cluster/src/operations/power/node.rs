@@ -31,7 +31,7 @@ impl Switch<'_> {
         let (client, node) = (self.rollout.client, self.rollout.nodes.iter().find(|node| node.report.name == *name));
         let before = &node.context("it is not in the plan")?.report;
         let request =
-            PowerRequest { action: change.action, boot_id: change.boot_id.clone(), force: self.options.force };
+            PowerRequest { action: change.action, boot_id: change.boot_id.clone(), consent: self.options.consent };
         let send = || {
             self.wait_until_spare(name)?;
             retry::call(name, || client.node(&before.peer()).call::<routes::Power>(&request))
@@ -56,7 +56,7 @@ impl Switch<'_> {
     }
 
     fn wait_until_spare(&self, name: &Name) -> Result<()> {
-        if self.options.ends_cluster() || self.options.force {
+        if self.options.ends_cluster() || self.options.consent.force {
             return Ok(());
         }
         // A reboot may be what an etcd without quorum needs.

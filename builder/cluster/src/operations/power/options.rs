@@ -2,7 +2,10 @@
 
 use std::{num::NonZeroUsize, time::Duration};
 
-use kimg_model::{api::power::PowerAction, values::name::Name};
+use kimg_model::{
+    api::power::{Consent, PowerAction},
+    values::name::Name,
+};
 
 pub struct Options {
     pub action: PowerAction,
@@ -13,7 +16,7 @@ pub struct Options {
     /// How long a node may take to go down, and then to be ready again.
     pub timeout: Duration,
     pub batch: Option<NonZeroUsize>,
-    pub force: bool,
+    pub consent: Consent,
     pub allow_skipped: bool,
     pub dry_run: bool,
 }

@@ -9,16 +9,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use kimg_base::{note, parallel, report, terminal::printable, wait, warning};
 use kimg_model::{
     api::{founding::FoundingRecord, manifests::ApplyNow, routes},
     formats::pki::ClusterKeys,
     values::{etcd_ids::ClusterId, name::Name, peer::Peer, problem::Code, roles::Role},
 };
+use serde::Serialize;
 
 use self::survey::Survey;
-use super::{etcd::defrag, exclusions, manifests::Applier, rotate, snapshots::Stored};
+use super::{apply, etcd::defrag, exclusions, manifests::Applier, rotate, snapshots::Stored};
 use crate::{
     client::{Client, NodeReport, retry},
     folder::{Folder, state::State},
@@ -40,6 +41,15 @@ pub enum Data {
     Empty,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct RestoreReport {
+    cluster: Name,
+    etcd_cluster: ClusterId,
+    /// The etcd nodes that took no part.
+    left_out: Vec<Name>,
+}
+
 impl Data {
     /// Takes `name` for a scheduled snapshot if it is written like one, and no file has that name.
     pub fn named(name: PathBuf) -> Self {
@@ -55,20 +65,21 @@ pub fn run(
     data: &Data,
     without: &[Name],
     confirm: impl FnOnce(&Name, &str) -> Result<()>,
-) -> Result<()> {
+) -> Result<RestoreReport> {
     let (_locked, keys, state) = folder.lock()?;
-    let cas = &keys.all_kubernetes_cas();
+
     let (snapshot, survivor) = match data {
         Data::Snapshot(file) => {
-            (Some(report::step(&format!("checking {}", file.display()), || snapshot::open(file, cas))?), None)
+            (Some(report::step(&format!("checking {}", file.display()), || snapshot::open(file, &keys))?), None)
         }
         Data::Stored(stored) => {
-            (Some(report::step(&format!("fetching {stored}"), || snapshot::fetch(folder, stored, cas))?), None)
+            (Some(report::step(&format!("fetching {stored}"), || snapshot::fetch(folder, stored, &keys))?), None)
         }
         Data::Member(name) => (None, Some(name)),
         Data::Empty => (None, None),
     };
     let client = Client::new(&keys, &state)?;
+    check_knows_the_keys(&client, &keys, &state)?;
     let survey = Survey::take(&client, &keys, &state)?;
     let restorer = survey.restorer(survivor)?;
     survey.check_unreachable(without)?;
@@ -106,13 +117,29 @@ pub fn run(
     )?;
     if !keys.version().is_first() {
         rotate::objects::follow_all(folder, &keys).unwrap_or_else(|error| warning!("{error:#}"));
+        // The stored settings are those of the backup, which no node can open any more.
+        apply::publish_again(&client, &keys, &state)
+            .unwrap_or_else(|error| warning!("{error:#}; run `kimg cluster apply`"));
     }
     check_workloads(&client, &state);
     for (name, _) in &survey.unreachable {
         warning!("{name} took no part. Wipe it before it starts again, or run `kimg cluster remove {name}`");
     }
     note!("{} is restored. Each etcd node keeps what it had in /var/lib/etcd/before-restore", state.cluster.name);
-    Ok(())
+    let left_out = survey.unreachable.into_iter().map(|(name, _)| name).collect();
+    Ok(RestoreReport { cluster: state.cluster.name, etcd_cluster: successor, left_out })
+}
+
+/// A folder from before a rotation would leave the backup's Secrets with a key that the control planes no longer have.
+fn check_knows_the_keys(client: &Client, keys: &ClusterKeys, state: &State) -> Result<()> {
+    let servers = [Role::ControlPlane, Role::Etcd].map(|role| state.cluster.peers_with(role)).concat();
+    let reports = parallel::each(&servers, |server| ask(client, server));
+    match reports.iter().find(|report| report.key_version() > Some(keys.version())) {
+        Some(NodeReport { name, .. }) => {
+            bail!("{name} has keys from a rotation that this folder does not know; use the newest copy of the folder")
+        }
+        None => Ok(()),
+    }
 }
 
 fn describe(data: &Data, cluster: &Name, survey: &Survey) -> String {
@@ -184,7 +211,8 @@ fn follow_up(
         exclusions::store(&client.server(restorer), &exclusions::certain(state).0)
     })?;
     // The snapshot may be older than a rotation too.
-    rotate::secrets::reencrypt(client, &state.cluster, keys)?;
+    let servers = [Role::ControlPlane, Role::Etcd].map(|role| state.cluster.peers_with(role)).concat();
+    rotate::secrets::reencrypt(&Vec::from_iter(servers.iter().map(|peer| client.server(peer))), keys)?;
     let restarted = restart(client, state.cluster.peers_with(Role::ControlPlane))?;
     others_joined()?;
     wait::until("the control planes", TIMEOUT, || all_ready(client, &restarted))?;

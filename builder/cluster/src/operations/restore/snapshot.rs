@@ -8,40 +8,59 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kimg_base::hashing;
-use kimg_model::formats::snapshot::VerifyingWriter;
+use kimg_model::formats::{pki::ClusterKeys, snapshot::VerifyingWriter};
 use memchr::memmem;
 
-use crate::{folder::Folder, operations::snapshots::Stored};
+use crate::{
+    folder::Folder,
+    operations::{rotate::secrets::stored_prefix, snapshots::Stored},
+};
 
 /// Every Kubernetes cluster has this ConfigMap, which contains its CA's certificate unencrypted.
 const CA_OBJECT: &str = "/registry/configmaps/kube-system/kube-root-ca.crt";
 
-/// Opens a snapshot. It fails if the file is incomplete, or from a cluster with none of these CAs.
-pub fn open(path: &Path, kubernetes_cas: &[String]) -> Result<File> {
+/// Opens a snapshot. It fails if the file is incomplete, or has Secrets that `keys` cannot read.
+pub fn open(path: &Path, keys: &ClusterKeys) -> Result<File> {
     let mut file = fs_err::File::open(path)?.into_file();
-    check(&file, kubernetes_cas).with_context(|| format!("cannot restore {}", path.display()))?;
+    check(&file, &keys.all_kubernetes_cas(), &later_keys(keys))
+        .with_context(|| format!("cannot restore {}", path.display()))?;
     file.rewind().with_context(|| format!("{} must be a plain file", path.display()))?;
     Ok(file)
 }
 
 /// Like [`open`], for a scheduled snapshot.
-pub fn fetch(folder: &Folder, stored: &Stored, kubernetes_cas: &[String]) -> Result<File> {
+pub fn fetch(folder: &Folder, stored: &Stored, keys: &ClusterKeys) -> Result<File> {
     let mut file = tempfile::tempfile().context("cannot store the snapshot in TMPDIR")?;
     let fetched = stored.fetch(folder, &mut file).and_then(|()| Ok(file.rewind()?));
-    fetched.and_then(|()| check(&file, kubernetes_cas)).with_context(|| format!("cannot restore {stored}"))?;
+    fetched
+        .and_then(|()| check(&file, &keys.all_kubernetes_cas(), &later_keys(keys)))
+        .with_context(|| format!("cannot restore {stored}"))?;
     Ok(file)
 }
 
-fn check(snapshot: impl io::Read, kubernetes_cas: &[String]) -> Result<()> {
+/// Returns how a Secret starts that has a key from one of the next rotations.
+fn later_keys(keys: &ClusterKeys) -> Vec<String> {
+    keys.control_plane.later_secrets_key_names().take(24).map(|name| stored_prefix(&name)).collect()
+}
+
+fn check(snapshot: impl io::Read, kubernetes_cas: &[String], later_keys: &[String]) -> Result<()> {
     // The last whole line is part of the signature, which no other certificate shares.
     let signatures = kubernetes_cas.iter().map(|ca| ca.lines().rfind(|line| line.len() == 64));
     let signatures = signatures.collect::<Option<_>>().context("the folder's CA is damaged")?;
-    let mut checking = VerifyingWriter::new(Search::new(vec![CA_OBJECT], Search::new(signatures, io::sink())));
+    let mut checking = VerifyingWriter::new(Search::new(
+        vec![CA_OBJECT],
+        Search::new(signatures, Search::new(later_keys.iter().map(String::as_str).collect(), io::sink())),
+    ));
     hashing::copy(snapshot, &mut checking)?;
     let any_ca = checking.finish()?;
     ensure!(
         any_ca.next.is_found || !any_ca.is_found,
-        "it is from another cluster, whose Secrets this folder's keys cannot read; name that cluster's folder with --dir"
+        "it is from another cluster, whose Secrets this folder's keys cannot read; name that cluster's folder with --dir, \
+         or a copy of it from after its last rotation"
+    );
+    ensure!(
+        !any_ca.next.next.is_found,
+        "it is from after a rotation that this folder does not know; use the newest copy of the folder"
     );
     Ok(())
 }
@@ -90,14 +109,17 @@ mod tests {
     fn another_clusters_snapshot_is_refused_wherever_its_pieces_end() {
         let ca =
             |letter: &str| format!("-----BEGIN-----\n{}\n{}\nab==\n-----END-----\n", "M".repeat(64), letter.repeat(64));
-        for (content, is_taken) in
-            [(CA_OBJECT.to_owned() + &ca("a"), true), (CA_OBJECT.to_owned() + &ca("b"), false), (String::new(), true)]
-        {
+        for (content, is_taken) in [
+            (CA_OBJECT.to_owned() + &ca("a"), true),
+            (CA_OBJECT.to_owned() + &ca("b"), false),
+            (String::new(), true),
+            ("later-key".to_owned(), false),
+        ] {
             let mut snapshot = [&[0; 16][..], b"\xed\xda\x0c\xed", content.as_bytes()].concat();
             snapshot.extend(Digest::of(&snapshot).0);
             for (head, tail) in (0..snapshot.len()).map(|cut| snapshot.split_at(cut)) {
                 assert_eq!(
-                    check(head.chain(tail), &[ca("c"), ca("a")]).is_ok(),
+                    check(head.chain(tail), &[ca("c"), ca("a")], &["later-key".to_owned()]).is_ok(),
                     is_taken,
                     "{content} cut at {}",
                     head.len()

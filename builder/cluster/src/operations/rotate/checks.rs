@@ -20,7 +20,8 @@ use crate::{
 /// A node that misses a phase could not talk to the others afterwards.
 pub fn wait_for_all_nodes(client: &Client, cluster: &ClusterFile, options: &Options) -> Result<Vec<NodeReport>> {
     let survey = || {
-        let Survey { nodes, has_node_list } = Survey::take(client, cluster);
+        let Survey { mut nodes, has_node_list } = Survey::take(client, cluster);
+        nodes.retain(|node| !options.shut_out.contains(&node.name));
         let absent = Vec::from_iter(nodes.iter().filter(|node| node.answer().is_err()).map(|node| node.name.as_str()));
         ensure!(
             absent.is_empty(),
@@ -29,13 +30,25 @@ pub fn wait_for_all_nodes(client: &Client, cluster: &ClusterFile, options: &Opti
             absent.join(",")
         );
         ensure!(has_node_list, "no control plane can list the Nodes");
-        let is_declared = |node: &NodeReport| cluster.nodes_and_pools().any(|owner| owner.holder().covers(&node.name));
-        if let Some(NodeReport { name, .. }) = nodes.iter().skip(cluster.nodes.len()).find(|node| !is_declared(node)) {
+        let holders = Vec::from_iter(cluster.nodes_and_pools().map(|owner| owner.holder()));
+        if let Some(NodeReport { name, .. }) = nodes.iter().find(|node| !holders.iter().any(|it| it.covers(&node.name)))
+        {
             bail!(wait::Final(anyhow!("{name} has left the cluster file but not the cluster; add --shut-out {name}")));
         }
         Ok(nodes)
     };
     wait::until("every node to answer", options.rollout.trial_timeout, survey)
+}
+
+pub fn all_have_current_keys(
+    client: &Client,
+    cluster: &ClusterFile,
+    keys: &ClusterKeys,
+    options: &Options,
+) -> Result<()> {
+    let nodes = wait_for_all_nodes(client, cluster, options)?;
+    let behind = nodes.iter().find(|node| node.key_version() != Some(keys.version()));
+    behind.map_or(Ok(()), |node| bail!("{} has missed this phase", node.name))
 }
 
 pub fn before_beginning(
@@ -48,12 +61,14 @@ pub fn before_beginning(
     let client = Client::new(keys, state)?.with_longer_timeout();
     stale::check_servers(folder, &client, &mut state.clone(), options.rollout.force)?;
     let nodes = wait_for_all_nodes(&client, &state.cluster, options)?;
-    pin::check(folder, &nodes)?;
+    pin::check_before_sending_keys(folder, &nodes)?;
     let has_old_slot = |node @ NodeReport { name, .. }: &NodeReport| {
         let outlook = match retry::call(name, || client.node(&node.peer()).ask::<routes::GetRotationOutlook>()) {
             Err(error) if is_unknown_route(&error) => bail!("{name} runs kimg 0.1; run `kimg cluster upgrade` first"),
             outlook => outlook.with_context(|| name.to_string())?,
         };
+        let has_key = node.status.as_ref().is_some_and(|status| status.node_key.is_some());
+        ensure!(has_key, "{name} shows no key of its own; `kimg cluster status` says why");
         if let Some((key, setting)) = outlook.overridden.iter().find(|(key, _)| names.contains(key)) {
             let setting = printable(setting);
             bail!(

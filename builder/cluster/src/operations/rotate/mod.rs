@@ -9,10 +9,13 @@ pub(super) mod secrets;
 use std::{cell::RefCell, collections::BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
-use kimg_base::note;
+use kimg_base::{note, warning};
 use kimg_model::{
-    formats::pki::{ClusterKeys, Phase, Rotation},
-    values::key_name::KeyName,
+    formats::{
+        cluster_file::Node,
+        pki::{ClusterKeys, Phase, Rotation},
+    },
+    values::{key_name::KeyName, peer::Peer, roles::Role},
 };
 
 pub use self::{options::Options, report::RotationReport};
@@ -60,18 +63,24 @@ pub fn in_phases(
     options: &Options,
     show: impl Fn(&RotationReport) -> Result<()>,
 ) -> Result<()> {
-    let keys = folder.cluster()?.0;
+    let (keys, state) = folder.cluster()?;
     ensure!(
         keys.retired_operator_ca.is_none(),
         "the operator CA is only partly replaced; first run `kimg cluster rotate`"
     );
-    if let Some(rotation) = keys.rotation.filter(|rotation| rotation.names != *names) {
+    if let Some(rotation) = keys.rotation.as_ref().filter(|rotation| rotation.names != *names) {
         bail!("another rotation is unfinished; first run `{}`", command_line(&rotation.names));
     }
-    shut_out(folder, options)?;
-    let (locked, mut keys, state) = folder.lock()?;
     if keys.rotation.is_none() {
         checks::before_beginning(folder, &keys, &state, names, options).context("no key was changed")?;
+    }
+    shut_out(folder, options)?;
+    let was_server = |node: &Node| options.shut_out.contains(&node.name) && node.roles.is_server();
+    for Node { name, .. } in state.cluster.nodes.iter().filter(|node| keys.rotation.is_some() && was_server(node)) {
+        warning!("{name} may have the new keys already; if you do not trust it, rotate them again afterwards");
+    }
+    let (locked, mut keys, _) = folder.lock()?;
+    if keys.rotation.is_none() {
         keys.begin_rotation(names.clone(), init::now())?;
         if names.contains(&KeyName::SnapshotKey) && !keys.snapshot_keys.is_empty() {
             age::add_key(&mut keys)?;
@@ -87,13 +96,8 @@ pub fn in_phases(
 }
 
 fn shut_out(folder: &Folder, options: &Options) -> Result<()> {
-    let are_out = folder.cluster()?.1.issuance.exclusions().excluded_names();
     let removal = remove::Options { drain_timeout: None, force: options.rollout.force };
-    options
-        .shut_out
-        .iter()
-        .filter(|name| !are_out.contains(name))
-        .try_for_each(|name| remove::run(folder, name, &removal))
+    options.shut_out.iter().try_for_each(|name| remove::run(folder, name, &removal))
 }
 
 fn run_phases(
@@ -104,6 +108,9 @@ fn run_phases(
 ) -> Result<()> {
     while let Some(Rotation { names, phase, .. }) = keys.rotation.clone() {
         note!("phase {} of 3: {}", phase as u8, report::describe(phase));
+        if phase == Phase::Move && names.contains(&KeyName::OperatorCa) {
+            note!("credential folders stop working in this phase; write new ones with `kimg cluster credential`");
+        }
         let state = folder.cluster()?.1;
         checks::wait_for_all_nodes(&Client::new(&keys, &state)?, &state.cluster, options)?;
         let record = |rollout: &ApplyReport| report.borrow_mut().add_phase(phase, rollout);
@@ -111,7 +118,7 @@ fn run_phases(
         if options.rollout.dry_run {
             return Ok(());
         }
-        finish_phase(folder, &names, phase, &mut report.borrow_mut())?;
+        finish_phase(folder, &names, phase, options, &mut report.borrow_mut())?;
         if phase == Phase::Move && options.keep_old {
             note!("the old keys are still trusted; to drop them, run `{}`", command_line(&names));
             return Ok(());
@@ -126,20 +133,27 @@ fn run_phases(
 }
 
 /// Does what must wait until every node is in the phase, and come before the next.
-fn finish_phase(folder: &Locked, names: &BTreeSet<KeyName>, phase: Phase, report: &mut RotationReport) -> Result<()> {
+fn finish_phase(
+    folder: &Locked,
+    names: &BTreeSet<KeyName>,
+    phase: Phase,
+    options: &Options,
+    report: &mut RotationReport,
+) -> Result<()> {
     let (keys, mut state) = folder.cluster()?;
     let client = Client::new(&keys, &state)?;
     state.issuance.oldest_keys = keys.version();
     folder.save_state(&state)?;
     exclusions::send_with_retries(&client, &state)?;
-    match phase {
-        Phase::Trust => return Ok(()),
-        Phase::Move => {
-            report.secrets_encrypted_again = secrets::reencrypt(&client, &state.cluster, &keys)?;
-            objects::reissue_tokens(folder, &keys)?;
-        }
-        Phase::Drop => objects::follow_all(folder, &keys)?,
+    // A node may have joined or been wiped since its turn.
+    checks::all_have_current_keys(&client, &state.cluster, &keys, options)?;
+    if phase == Phase::Trust {
+        return Ok(());
     }
+    let pinned = |peer: &Peer| Ok(client.server(peer).pinned(folder.pin_on_first_sight(&peer.name, None)?));
+    let control_planes = state.cluster.peers_with(Role::ControlPlane).iter().map(pinned).collect::<Result<Vec<_>>>()?;
+    report.secrets_encrypted_again += secrets::reencrypt(&control_planes, &keys)?;
+    if phase == Phase::Move { objects::reissue_tokens(folder, &keys) } else { objects::follow_all(folder, &keys) }?;
     report.pods_to_restart = objects::pods_to_restart(folder, names)?;
     Ok(())
 }

@@ -24,18 +24,20 @@ const CA_ANNOTATION: &str = "kimg.local/kubernetes-ca";
 pub fn follow_all(folder: &Folder, keys: &ClusterKeys) -> Result<()> {
     reissue_tokens(folder, keys)?;
     let cas = keys.trusted_kubernetes_cas().pem();
+    let has_first_ca = keys.first_kubernetes_ca() == keys.control_plane.kubernetes_ca.certificate;
     Api::with_retries(folder, |api| {
         api.delete(&format!("/api/v1/namespaces/kube-system/configmaps/{AUTHENTICATION}"))
     })?;
     Api::wait_for(folder, "the cluster to publish its new CAs", |api| {
         ensure!(!api.config_map(AUTHENTICATION)?.is_null(), "the API servers have not written {AUTHENTICATION}");
-        ensure!(
-            api.config_map("kube-root-ca.crt")?["data"]["ca.crt"] == cas,
-            "the controller manager has not written kube-root-ca.crt"
-        );
+        // `root-ca-file` may add CAs of the user's.
+        let published = api.config_map("kube-root-ca.crt")?["data"]["ca.crt"].take();
+        let has = |ca: &String| published.as_str().is_some_and(|text| text.contains(ca));
+        let is_current = keys.all_kubernetes_cas().iter().all(|ca| has(ca) == cas.contains(ca));
+        ensure!(has_first_ca || is_current, "the controller manager has not written kube-root-ca.crt");
         Ok(())
     })?;
-    if keys.first_kubernetes_ca() == keys.control_plane.kubernetes_ca.certificate {
+    if has_first_ca {
         return Ok(());
     }
     let restart = json!({ "spec": { "template": { "metadata": { "annotations": { CA_ANNOTATION: Digest::of(&cas).short() } } } } });

@@ -10,31 +10,27 @@ use crypto_secretbox::{
 use kimg_base::{report, wait};
 use kimg_model::{
     api::{rotation::StoredSecret, routes},
-    formats::{
-        cluster_file::ClusterFile,
-        pki::{ClusterKeys, SecretsKey},
-    },
-    values::{roles::Role, secret::Secret},
+    formats::pki::{ClusterKeys, SecretsKey},
+    values::secret::Secret,
 };
 
-use crate::client::{Agent, Client, retry};
+use crate::client::{Agent, retry};
 
 const NONCE_SIZE: usize = 24;
 /// How many bytes are written in one request, unless one Secret has more.
 const BATCH_SIZE: usize = 1 << 20;
 
-/// Returns how many Secrets had an earlier key.
-pub fn reencrypt(client: &Client, cluster: &ClusterFile, keys: &ClusterKeys) -> Result<usize> {
+/// Returns how many Secrets had an earlier key. The `servers` are asked in turn. Only a control plane is sure to know
+/// the API server's `etcd-prefix`.
+pub fn reencrypt(servers: &[Agent], keys: &ClusterKeys) -> Result<usize> {
     if keys.earlier_secrets_keys().is_empty() {
         return Ok(0);
     }
     let (_task, mut count) = (report::begin("encrypting the Secrets with the current key"), 0);
-    // Only a control plane is sure to know the API server's `etcd-prefix`.
-    let servers = [Role::ControlPlane, Role::Etcd].map(|role| cluster.peers_with(role)).concat();
     let mut turns = servers.iter().cycle();
     wait::until("etcd to take the Secrets", retry::TIMEOUT, || {
         let server = turns.next().context("the cluster has no server")?;
-        pass(&client.server(server), keys, &mut count).with_context(|| server.name.to_string())
+        pass(server, keys, &mut count)
     })?;
     Ok(count)
 }
@@ -71,7 +67,7 @@ fn pass(server: &Agent, keys: &ClusterKeys, count: &mut usize) -> Result<()> {
 /// Returns `stored` encrypted with `current`, if it has one of the `earlier` keys. The format is that of Kubernetes'
 /// `secretbox` provider.
 fn with_key(stored: &[u8], earlier: &[SecretsKey], current: &SecretsKey) -> Result<Option<Vec<u8>>> {
-    let prefix = |key: &SecretsKey| format!("k8s:enc:secretbox:v1:{}:", key.name).into_bytes();
+    let prefix = |key: &SecretsKey| stored_prefix(&key.name).into_bytes();
     let cipher = |key: &SecretsKey| {
         let bytes = BASE64_STANDARD.decode(key.secret.expose()).unwrap_or_default();
         XSalsa20Poly1305::new_from_slice(&bytes).map_err(|_| anyhow!("{} in keys.json is damaged", key.name))
@@ -85,4 +81,9 @@ fn with_key(stored: &[u8], earlier: &[SecretsKey], current: &SecretsKey) -> Resu
     let nonce = XSalsa20Poly1305::generate_nonce(OsRng);
     let text = cipher(current)?.encrypt(&nonce, &*plain).ok().context("cannot encrypt it")?;
     Ok(Some([&prefix(current)[..], &nonce, &text].concat()))
+}
+
+/// Returns how a Secret in etcd starts that has the key of this name.
+pub fn stored_prefix(key_name: &str) -> String {
+    format!("k8s:enc:secretbox:v1:{key_name}:")
 }

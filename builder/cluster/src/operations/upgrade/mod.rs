@@ -33,11 +33,14 @@ use time::OffsetDateTime;
 
 use self::{change::ImageChange, manifests::Finish, node::Upgrader};
 use super::{
-    backup, exclusions,
+    backup,
+    credential::revocation,
+    exclusions,
     manifests::{Applier, Difference},
+    pin,
 };
 use crate::{
-    client::Client,
+    client::{Client, Survey},
     folder::Folder,
     kubernetes::drain::Drainer,
     rollout::{Outcome, Plan, Report, Rollout},
@@ -164,6 +167,12 @@ pub fn run(
     }
     report.warnings.extend(warnings.try_iter().inspect(|warning| warning!("{warning}")));
     show(&report)?;
+    if !folder.is_delegated() {
+        // A node that ran kimg 0.1 has no list of revoked delegates, and had no key to pin.
+        let nodes = Survey::take(&client, &state.cluster).nodes;
+        revocation::tell(&client, &state, &nodes);
+        pin::check(folder, &nodes).ok();
+    }
     outcome?;
     // Under kimg 0.1 only a removed node's own agent kept it out, so the upgraded control planes must be told.
     exclusions::send_with_retries(&client, &state)

@@ -12,7 +12,7 @@ use kimg_base::{
     wait::{self, Final},
     warning,
 };
-use kimg_cluster::{Client, Folder, client::NodeReport};
+use kimg_cluster::{Client, Folder, client::NodeReport, operations::pin};
 use kimg_model::values::{name::Host, peer::Peer, problem::Code};
 
 use crate::state::{lab::Driver, node::Node};
@@ -47,6 +47,7 @@ fn wait_for(node: Node, client: &Client) -> Result<()> {
         }
         let status = status_line(&report);
         if report.is_ready() {
+            pin::check(&node.lab.folder(), [&report]).ok();
             return Ok(status);
         }
         check_is_on(node).map_err(Final)?;

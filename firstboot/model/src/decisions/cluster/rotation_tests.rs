@@ -68,6 +68,7 @@ fn old_clients_trust_the_new_ca_and_no_worker_gets_a_key() {
     assert_eq!(Revision::new(Default::default(), worker).config.format, 2);
     assert!(!json!(after.keys).to_string().contains(before.keys.etcd_ca.key.expose().lines().nth(2).unwrap()));
     assert_eq!(after.keys.earlier_secrets_keys(), [before.keys.control_plane.secrets_key()]);
+    assert_eq!(after.keys.control_plane.salt(), before.keys.control_plane.salt());
 }
 
 #[test]

@@ -266,7 +266,7 @@ impl IssuedCredentials {
         }
         let mut inputs = serde_json::to_vec(&(cluster, included, &credentials, &self.revocations))?;
         // These count only once they are in use, so that an older folder keeps its digest.
-        let later = (self.revoked_delegates.clone(), keys.snapshot_keys.len(), keys.version());
+        let later = (self.revoked_delegates.clone(), keys.snapshot_keys.len(), keys.replaced_keys());
         if later != Default::default() {
             inputs.extend(serde_json::to_vec(&later)?);
         }

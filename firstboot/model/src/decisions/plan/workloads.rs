@@ -34,7 +34,7 @@ impl Container<'_> {
         self.with_severity(Problem::new(
             Code::ContainerCrashing,
             cause,
-            "Check its settings; its logs are under /var/log/pods",
+            format!("Check its settings, and read `kimg cluster logs {} {namespace}/{pod}`", self.node),
         ))
     }
 

@@ -31,6 +31,8 @@ pub enum Obstacle {
         if down.is_empty() { "the members that the cluster file lacks".to_owned() } else { down.join(", ") }
     )]
     Quorum { node: Name, left: usize, voters: usize, down: Vec<String> },
+    #[error("without {}, too few of etcd's {voters} voters are left for quorum", gone.join(", "))]
+    LostQuorum { gone: Vec<String>, voters: usize },
     #[error("{0} has the only API server that is ready. Repair the other control planes first")]
     LastApiServer(Name),
 }
@@ -78,17 +80,24 @@ impl QuorumRule {
     }
 }
 
-/// Checks that the cluster can do without all of `leaving` at once, because they will not come back.
+/// Checks that the cluster can do without all of `leaving` at once. They will not come back, so no cluster is too small
+/// for this rule.
 pub fn check_can_lose<'a>(
     mut nodes: Vec<NodeHealth>,
     leaving: impl IntoIterator<Item = &'a Name>,
-    disruption: Disruption,
 ) -> Result<(), Obstacle> {
-    let rule = QuorumRule::new(&nodes);
+    let voters = nodes.iter().filter_map(|node| Some(node.etcd?.voters)).max();
     for name in leaving {
-        rule.check(&nodes, name, disruption)?;
-        for node in nodes.iter_mut().filter(|node| node.name == *name) {
-            (node.is_reachable, node.is_serving, node.etcd) = (false, false, None);
+        let Some(own) = nodes.iter_mut().find(|node| node.name == *name) else { continue };
+        let (was_voting, was_serving) =
+            (own.etcd.take().is_some(), std::mem::take(&mut own.is_serving) && own.has(Role::ControlPlane));
+        let (up, down): (Vec<_>, Vec<_>) =
+            nodes.iter().filter(|node| node.has(Role::Etcd)).partition(|node| node.etcd.is_some());
+        if let Some(voters) = voters.filter(|voters| was_voting && up.len() <= voters / 2) {
+            return Err(Obstacle::LostQuorum { gone: down.iter().map(|node| node.name.to_string()).collect(), voters });
+        }
+        if was_serving && !nodes.iter().any(|node| node.has(Role::ControlPlane) && node.is_serving) {
+            return Err(Obstacle::LastApiServer(name.clone()));
         }
     }
     Ok(())
@@ -144,9 +153,15 @@ mod tests {
     fn nodes_that_stay_down_count_together() {
         let can_lose = |states, names: &[&str]| {
             let names = Vec::from_iter(names.iter().map(|name| name.parse().unwrap()));
-            check_can_lose(NodeHealth::servers(states, states.len()), &names, Disruption::REBOOT).is_ok()
+            check_can_lose(NodeHealth::servers(states, states.len()), &names).is_ok()
         };
         assert!(can_lose("...", &["cp1"]) && can_lose(".....", &["cp1", "cp2"]));
         assert!(!can_lose("...", &["cp1", "cp2"]) && !can_lose("....x", &["cp1", "cp2"]));
+        assert!(
+            !can_lose(".", &["cp1"])
+                && !can_lose("..", &["cp1"])
+                && !can_lose(".aa", &["cp1"])
+                && can_lose("e..", &["cp1"])
+        );
     }
 }

@@ -59,6 +59,8 @@ pub struct ControlPlaneKeys {
     /// A key that only decrypts. Only a seed has it, during a rotation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub other_encryption_key: Option<SecretsKey>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) first_salt: Option<Secret>,
 }
 
 fn is_zero(number: &u32) -> bool {
@@ -74,11 +76,23 @@ pub struct SecretsKey {
 
 impl ControlPlaneKeys {
     pub fn secrets_key(&self) -> SecretsKey {
-        SecretsKey {
-            name: format!("key{}", self.encryption_key_number.saturating_add(1)),
-            secret: self.encryption_key.clone(),
-        }
+        SecretsKey { name: secrets_key_name(self.encryption_key_number), secret: self.encryption_key.clone() }
     }
+
+    /// Returns the names that the keys after this one get.
+    pub fn later_secrets_key_names(&self) -> impl Iterator<Item = String> {
+        (self.encryption_key_number..u32::MAX).map(|number| secrets_key_name(number + 1))
+    }
+
+    /// Returns a secret that no rotation changes, to mix into digests of other secrets.
+    pub fn salt(&self) -> Secret {
+        self.first_salt.clone().unwrap_or_else(|| Secret::new(Digest::of(self.kubernetes_ca.key.expose().trim()).hex()))
+    }
+}
+
+/// A user's own configuration may have a `key2`.
+fn secrets_key_name(number: u32) -> String {
+    if number == 0 { "key1".to_owned() } else { format!("kimg-{number}") }
 }
 
 /// Returns the id of the cluster that was made with this Kubernetes CA.
@@ -107,6 +121,7 @@ impl ClusterKeys {
                 encryption_key: Secret::new(BASE64_STANDARD.encode(random::<32>()?)),
                 encryption_key_number: 0,
                 other_encryption_key: None,
+                first_salt: None,
             },
         })
     }

@@ -88,6 +88,7 @@ impl ClusterKeys {
                 swap(&mut own.service_account_key, &mut new.service_account_key);
             }
             KeyName::KubernetesCa => {
+                own.first_salt = Some(own.salt());
                 self.history.cross_certificate = own.kubernetes_ca.cross_sign(&new.kubernetes_ca, now)?;
                 self.history.kubernetes_cas.push(own.kubernetes_ca.certificate.clone());
                 swap(&mut own.kubernetes_ca, &mut new.kubernetes_ca);
