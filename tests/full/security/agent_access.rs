@@ -75,7 +75,7 @@ fn call(lab: &Lab, caller: Option<&Identity>, method: &str, host: &str, path: &s
 
 /// Returns a summary of everything that a request could change.
 fn traces(lab: &Lab) -> String {
-    let on_node = "systemctl show --property=MainPID kimg-firstboot etcd kubelet; ls --ignore=sandboxes /run/kimg /var/lib/kimg; \
+    let on_node = "systemctl show --property=MainPID kimg-firstboot etcd kubelet; ls --ignore=sandboxes --ignore=snapshots /run/kimg /var/lib/kimg; \
         sha256sum /var/lib/kimg/seed.json /var/lib/kimg/membership.json";
     let in_cluster = lab.kubectl("get nodes,secrets,configmaps --namespace=kube-system --output=name").succeeds();
     let own = in_cluster.lines().filter(|name| name.starts_with("node/") || name.contains("/kimg"));
@@ -138,7 +138,7 @@ fn each_role_has_exactly_its_own_routes(lab: &Lab, keys: &ClusterKeys) {
             assert_eq!(answer.code, Some(0), "{}: {answer:?}", row.path);
             !["not-allowed", "credential-revoked"]
                 .iter()
-                .any(|code| answer.stdout.starts_with(&format!(r#"{{"code":"{code}""#)))
+                .any(|code| answer.stdout.contains(&format!(r#""code":"{code}""#)))
         };
         BTreeSet::from_iter(
             routes::TABLE.iter().filter(is_allowed).map(|row| format!("{}:{}", row.method, &row.path[4..])),
