@@ -1,5 +1,7 @@
 //! A cluster's CAs and shared keys.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::*;
 use rsa::{
     RsaPrivateKey,
@@ -11,8 +13,10 @@ use time::OffsetDateTime;
 
 use super::{
     certificate::{Error, Identity, random},
-    rotation::{KeyHistory, Rotation},
+    control_plane_keys::{ControlPlaneKeys, SecretsKey},
+    replaced::Phase,
 };
+use crate::values::key_name::KeyName;
 use crate::values::{digest::Digest, secret::Secret};
 
 const OPERATOR_CA: &str = "kimg-operator-ca";
@@ -44,55 +48,42 @@ pub struct SnapshotKey {
     pub identity: Secret,
 }
 
-/// The keys that all control planes share.
+/// A rotation that has not ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub struct ControlPlaneKeys {
-    pub kubernetes_ca: Identity,
-    pub front_proxy_ca: Identity,
-    pub service_account_key: Secret,
-    /// Encrypts Secrets in etcd: 32 bytes as base64.
-    pub encryption_key: Secret,
-    /// How many keys came before that one.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub(super) encryption_key_number: u32,
-    /// A key that only decrypts. Only a seed has it, during a rotation.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub other_encryption_key: Option<SecretsKey>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) first_salt: Option<Secret>,
+pub struct Rotation {
+    pub names: BTreeSet<KeyName>,
+    pub phase: Phase,
+    /// The new keys in the first phase, and the old ones after it. Only those in `names` count.
+    pub(super) other: OtherKeys,
 }
 
-fn is_zero(number: &u32) -> bool {
-    *number == 0
-}
-
-/// A key as the API server's encryption configuration lists it. Each Secret in etcd starts with its key's name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SecretsKey {
-    pub name: String,
-    pub secret: Secret,
+#[serde(rename_all = "kebab-case")]
+pub(super) struct OtherKeys {
+    pub(super) operator_ca: Identity,
+    pub(super) etcd_ca: Identity,
+    pub(super) control_plane: ControlPlaneKeys,
 }
 
-impl ControlPlaneKeys {
-    pub fn secrets_key(&self) -> SecretsKey {
-        SecretsKey { name: secrets_key_name(self.encryption_key_number), secret: self.encryption_key.clone() }
-    }
-
-    /// Returns the names that the keys after this one get.
-    pub fn later_secrets_key_names(&self) -> impl Iterator<Item = String> {
-        (self.encryption_key_number..u32::MAX).map(|number| secrets_key_name(number + 1))
-    }
-
-    /// Returns a secret that no rotation changes, to mix into digests of other secrets.
-    pub fn salt(&self) -> Secret {
-        self.first_salt.clone().unwrap_or_else(|| Secret::new(Digest::of(self.kubernetes_ca.key.expose().trim()).hex()))
-    }
+/// What the folder keeps of replaced keys, so that earlier backups can be restored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct KeyHistory {
+    /// See [`super::ReplacedKeys`] for these two.
+    pub(super) rotations: Vec<String>,
+    pub(super) cross_certificate: String,
+    /// The certificates, from the first on.
+    pub(super) kubernetes_cas: Vec<String>,
+    /// Only the public keys.
+    pub(super) service_account_keys: Vec<String>,
+    pub(super) secrets_keys: Vec<SecretsKey>,
 }
 
-/// A user's own configuration may have a `key2`.
-fn secrets_key_name(number: u32) -> String {
-    if number == 0 { "key1".to_owned() } else { format!("kimg-{number}") }
+impl KeyHistory {
+    pub fn is_empty(&self) -> bool {
+        self.rotations.is_empty()
+    }
 }
 
 /// Returns the id of the cluster that was made with this Kubernetes CA.

@@ -2,6 +2,7 @@
 //! seeds small.
 
 mod certificate;
+mod control_plane_keys;
 mod credential;
 mod delegates;
 mod keys;
@@ -16,11 +17,11 @@ mod trusted;
 
 pub use self::{
     certificate::{BACKDATING, Error, Identity, Subject, common_name, expiry, names_address, new_key, public_key},
+    control_plane_keys::{ControlPlaneKeys, SecretsKey},
     credential::{ANY_NODE, Grant, Holder, names_any_node},
     delegates::{DelegateRecord, RevokedDelegates},
-    keys::{ClusterKeys, ControlPlaneKeys, SecretsKey, SnapshotKey},
+    keys::{ClusterKeys, Rotation, SnapshotKey},
     replaced::{AlsoTrusted, KeyVersion, Phase, ReplacedKeys},
-    rotation::Rotation,
     sealed::SealingKey,
     signed::{Signed, Statement, is_issued_by},
     tls::{TlsFault, tls_provider},

@@ -2,54 +2,16 @@
 
 use std::{collections::BTreeSet, mem::swap};
 
-use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use super::{
     certificate::{Error, Identity, public_key},
-    keys::{ClusterKeys, ControlPlaneKeys, SecretsKey, id_of_cluster},
+    control_plane_keys::{ControlPlaneKeys, SecretsKey},
+    keys::{ClusterKeys, OtherKeys, Rotation, id_of_cluster},
     replaced::{AlsoTrusted, KeyVersion, Phase, ReplacedKeys},
     trusted::Trusted,
 };
 use crate::values::{digest::Digest, key_name::KeyName};
-
-/// A rotation that has not ended.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub struct Rotation {
-    pub names: BTreeSet<KeyName>,
-    pub phase: Phase,
-    /// The new keys in the first phase, and the old ones after it. Only those in `names` count.
-    other: OtherKeys,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct OtherKeys {
-    operator_ca: Identity,
-    etcd_ca: Identity,
-    control_plane: ControlPlaneKeys,
-}
-
-/// What the folder keeps of replaced keys, so that earlier backups can be restored.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub struct KeyHistory {
-    /// See [`ReplacedKeys`] for these two.
-    rotations: Vec<String>,
-    cross_certificate: String,
-    /// The certificates, from the first on.
-    kubernetes_cas: Vec<String>,
-    /// Only the public keys.
-    service_account_keys: Vec<String>,
-    secrets_keys: Vec<SecretsKey>,
-}
-
-impl KeyHistory {
-    pub fn is_empty(&self) -> bool {
-        self.rotations.is_empty()
-    }
-}
 
 impl ClusterKeys {
     pub fn begin_rotation(&mut self, names: BTreeSet<KeyName>, now: OffsetDateTime) -> Result<(), Error> {

@@ -8,7 +8,7 @@ use ring::{
 
 use super::{
     certificate::{Error, random},
-    keys::ControlPlaneKeys,
+    control_plane_keys::ControlPlaneKeys,
 };
 
 /// An encryption key derived from the key for Secrets in etcd, which every control plane has and no API returns.

@@ -143,7 +143,7 @@ impl FromStr for S3Login {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut values = BTreeMap::<_, Vec<_>>::new();
-        for (name, value) in text.lines().filter_map(|line| line.trim().split_once('=')) {
+        for (name, value) in text.split(['\r', '\n']).filter_map(|line| line.trim().split_once('=')) {
             let name = name.trim().to_ascii_lowercase();
             let value = value.split_whitespace().next().unwrap_or_default().trim_matches(['"', '\'']);
             values.entry(name.trim_start_matches("export ").trim().to_owned()).or_default().push(value);
@@ -152,6 +152,9 @@ impl FromStr for S3Login {
             return Err("it has a session token, which expires; give the nodes a key of their own".to_owned());
         }
         let only = |name: &str| match values.get(name).map(Vec::as_slice) {
+            Some([value]) if !value.is_ascii() => {
+                Err(format!("its `{name}` has a character that is not ASCII; copy it again"))
+            }
             Some([value]) if !value.is_empty() => Ok(Secret::new(*value)),
             Some([_, _, ..]) => Err(format!("it has more than one `{name}`; keep only the profile for the snapshots")),
             _ => Err(format!("it has no line `{name} = VALUE`")),

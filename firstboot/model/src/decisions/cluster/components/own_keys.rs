@@ -29,9 +29,10 @@ impl Components {
     pub fn overridden_keys(&self) -> BTreeMap<KeyName, String> {
         let is_own = |value: &str, file: &str| value.is_empty() || Path::new(value) == Path::new(PKI).join(file);
         let is_overridden = |flag, file| {
-            self.of_control_plane()
-                .iter()
-                .any(|flags| flags.get(flag).is_some() && !flags.list(flag).any(|value| is_own(value, file)))
+            self.of_control_plane().iter().any(|flags| {
+                flags.get(flag).is_some_and(|value| !value.is_empty())
+                    && !flags.list(flag).any(|value| is_own(value, file))
+            })
         };
         let of_flags =
             FLAGS.into_iter().filter(|(flag, _, file)| is_overridden(flag, file)).map(|(flag, key, _)| (key, flag));
