@@ -67,7 +67,9 @@ impl Slots<'_> {
 
     /// Marks the running slot, which is about to become the idle one.
     pub fn mark_running(&self) -> Result<()> {
-        Ok(File::create(self.esp.join(self.running.folder()).join(MARK))?.sync_all()?)
+        // A container node has no folder for the slot that it first booted.
+        let mark = files::if_present(File::create(self.esp.join(self.running.folder()).join(MARK)))?;
+        Ok(mark.map_or(Ok(()), |mark| mark.sync_all())?)
     }
 
     pub fn is_idle_old(&self) -> bool {

@@ -208,17 +208,19 @@ fn next_state(
     Ok((new, included, divergence))
 }
 
-/// Records what the first survey could not know, since it missed the nodes that only the new cluster file declares.
+/// Records what the first survey could not know. It missed the nodes that only the new cluster file declares, and any
+/// whose agent was restarting to try another copy's settings.
 fn learn_from(targets: &[Target], states: [&mut State; 2], force: bool) -> Result<()> {
     let is_ready = |target: &&Target| target.status.as_ref().is_ok_and(|status| status.stage == Stage::Ready);
     let ready = Vec::from_iter(targets.iter().filter(is_ready).map(|target| target.name.clone()));
-    let highest = targets.iter().filter_map(Target::settings).map(|settings| settings.generation).max();
     for state in states {
         state.note_running(&ready);
-        if let Some(highest) = highest.filter(|highest| *highest > state.issuance.generation) {
+        let foreign = targets.iter().filter_map(Target::settings).filter(|it| !state.issuance.knows_of(it));
+        if let Some(highest) = foreign.map(|it| it.generation.max(it.on_trial.unwrap_or(0))).max() {
             ensure!(
                 force,
-                "a node has generation {highest}, from a later copy of this folder; use that, or add --force"
+                "this folder is stale: a node has generation {highest} from another copy of it. Use that copy, or add \
+                 --force"
             );
             state.issuance.overtake(highest);
         }
