@@ -85,6 +85,7 @@ fn a_cluster_whose_machines_are_all_wiped_comes_back_from_s3_and_the_folder() {
     wait_for_uploads(&lab, "cp2", 3);
     assert_eq!(in_s3(&lab, "cp2")[0], last);
     seaweedfs::curl(&lab, "/other").succeeds();
+    lab.sh("cp2", "mkdir -p /var/lib/etcd/before-restore/20260102T030405Z").succeeds();
     assert_contains(lab.kimg("cluster reset cp2 --dry-run --no-drain").fails(), "give --erase-old-data");
     lab.kimg("cluster reset cp2 --dry-run --no-drain --erase-old-data").succeeds();
     eventually(120, || lab.kimg("cluster status").attempt());
