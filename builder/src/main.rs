@@ -10,6 +10,7 @@ mod progress;
 mod reference;
 mod seed_check;
 mod stdout;
+mod update_source;
 
 use std::process::ExitCode;
 

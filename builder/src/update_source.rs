@@ -9,36 +9,33 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kimg_base::{
-    oci::Reference,
-    output::{format::Format, update::UpdateFile},
-    registry,
-    store::Store,
-};
+use kimg_base::{oci::Reference, output::format::Format, store::Store, update::Update};
 use kimg_cluster::Folder;
 
-pub fn open_all(folder: &Folder, arguments: &[PathBuf]) -> Result<Vec<UpdateFile>> {
-    let files = arguments.iter().map(|argument| locate(argument)).collect::<Result<Vec<_>>>()?;
+pub fn open_all(folder: &Folder, arguments: &[PathBuf]) -> Result<Vec<Update>> {
     // A lab has no route to a registry, so the command that enters it must name the downloaded files.
     if arguments.iter().any(|argument| !argument.exists()) && folder.lab().is_some() {
+        let download =
+            |argument: &PathBuf| if argument.exists() { Ok(argument.clone()) } else { open(argument)?.whole() };
+        let files = arguments.iter().map(download).collect::<Result<Vec<_>>>()?;
         let as_file = |word: OsString| {
             let place = arguments.iter().position(|argument| !argument.exists() && *argument == word);
             place.map_or(word, |place| files[place].clone().into())
         };
         return Err(Command::new(env::current_exe()?).args(env::args_os().skip(1).map(as_file)).exec().into());
     }
-    files.iter().map(|file| UpdateFile::open(file)).collect()
+    arguments.iter().map(|argument| open(argument)).collect()
 }
 
-fn locate(argument: &Path) -> Result<PathBuf> {
+pub fn open(argument: &Path) -> Result<Update> {
     if argument.is_dir() {
-        return Format::Update.find_in(argument);
+        return Update::open(&Format::Update.find_in(argument)?);
     }
     if let Some(source) = as_reference(argument).filter(|_| !argument.exists()) {
-        return registry::pull_update(&source, &Store::open_default()?).with_context(|| format!("cannot use {source}"));
+        return Update::in_registry(&source, &Store::open_default()?).with_context(|| format!("cannot use {source}"));
     }
     ensure!(argument.exists(), "there is no file {}, nor is that REGISTRY/NAME:TAG", argument.display());
-    Ok(argument.to_owned())
+    Update::open(argument)
 }
 
 /// Reads the argument as an image reference. It must name a registry and a tag or digest, so that a mistyped path is

@@ -36,12 +36,12 @@ pub struct Agent {
 
 impl Agent {
     pub fn new(config: &NodeConfig, grant: Grant, image: Image, supervisor: &Supervisor) -> Self {
-        let Supervisor { machine, progress, .. } = supervisor;
+        let machine = &supervisor.machine;
         Self {
             grant,
             config: config.clone(),
             revoked_delegates: Revoked::load(machine, &config.revoked_delegates),
-            updates: Updates::new(&image, config.trusted_operator_cas(), progress),
+            updates: Updates::new(&image, config, supervisor),
             image,
             supervisor: supervisor.clone(),
             nodes: Arc::default(),

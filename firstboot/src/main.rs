@@ -24,6 +24,8 @@ mod tasks;
 #[cfg(test)]
 mod testing;
 mod update;
+mod volumes;
+mod workloads;
 
 use std::process::ExitCode;
 

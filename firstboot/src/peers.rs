@@ -1,12 +1,12 @@
 //! Calls to other nodes' agents.
 
-use std::time::Duration;
+use std::{io::Read, time::Duration};
 
 use anyhow::{Result, anyhow};
 use kimg_model::{
     api::endpoint::{self, Endpoint},
     decisions::plan::Plan,
-    formats::pki::TlsFault,
+    formats::{node::NodeConfig, pki::TlsFault},
     values::{
         digest::Digest,
         peer::Peer,
@@ -16,7 +16,7 @@ use kimg_model::{
 };
 use reqwest::{
     StatusCode,
-    blocking::{Client, RequestBuilder},
+    blocking::{Client, RequestBuilder, Response},
 };
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -41,6 +41,24 @@ impl Peers {
         let builder = http::mutual_tls(&plan.config.trusted_operator_cas().pem(), &plan.config.credential.bundle())?;
         // A control plane certifies only the address that a request comes from.
         Ok(Self(builder.local_address(plan.address()).connect_timeout(TIMEOUT).build()?))
+    }
+
+    /// Returns a client that takes any node of the cluster for the one that it calls, since a pool's certificate names no
+    /// address. It is only for answers that can be checked in another way.
+    pub fn for_checked_answers(config: &NodeConfig) -> Result<Self> {
+        let builder = http::mutual_tls(&config.trusted_operator_cas().pem(), &config.credential.bundle())?;
+        let builder = builder.tls_danger_accept_invalid_hostnames(true).timeout(Duration::from_mins(2));
+        Ok(Self(builder.connect_timeout(TIMEOUT).build()?))
+    }
+
+    /// Returns up to `limit` bytes of a streamed answer.
+    pub fn download<R>(&self, peer: &Peer, request: &R::Request, limit: u64) -> Result<Vec<u8>>
+    where
+        R: Endpoint<Request: Serialize, Response = endpoint::Stream>,
+    {
+        let mut bytes = Vec::new();
+        respond(peer, self.request::<R>(peer, request)?)?.take(limit).read_to_end(&mut bytes)?;
+        Ok(bytes)
     }
 
     pub fn call<R>(&self, peer: &Peer, request: &R::Request) -> Result<R::Response>
@@ -78,11 +96,15 @@ pub fn control_planes(machine: &Machine, plan: &Plan) -> Vec<Peer> {
     all
 }
 
-/// Sends a request. A refusal or a wrong certificate is a [`Problem`]; other errors may be temporary.
 fn send<T: DeserializeOwned>(peer: &Peer, request: RequestBuilder) -> Result<T> {
+    Ok(respond(peer, request)?.json()?)
+}
+
+/// Sends a request. A refusal or a wrong certificate is a [`Problem`]; other errors may be temporary.
+fn respond(peer: &Peer, request: RequestBuilder) -> Result<Response> {
     let response = request.send().map_err(|error| explain(peer, error))?;
     match response.status() {
-        StatusCode::OK => Ok(response.json()?),
+        StatusCode::OK => Ok(response),
         StatusCode::FORBIDDEN => Err(response.json::<Problem>()?.into()),
         _ => Err(NotYet(response.json::<Problem>()?.cause).into()),
     }

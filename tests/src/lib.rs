@@ -15,6 +15,7 @@ mod lab;
 mod paths;
 mod samples;
 mod seed;
+mod transfers;
 
 pub use self::{
     checks::{assert_contains, assert_contains_all, assert_lacks, containing, eventually},
@@ -23,4 +24,5 @@ pub use self::{
     paths::{binaries, default_image, images, kimg, kubernetes_1_32_image, repository, scratch},
     samples::samples,
     seed::{check_seed, seed_folder},
+    transfers::Received,
 };

@@ -24,4 +24,5 @@ pub mod store;
 pub mod sysctls;
 pub mod terminal;
 pub mod transfer;
+pub mod update;
 pub mod wait;

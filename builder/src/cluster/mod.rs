@@ -21,7 +21,6 @@ mod snapshots;
 mod status;
 mod support;
 mod test;
-mod update_source;
 mod upgrade;
 
 use anyhow::Result;

@@ -13,17 +13,19 @@ use kimg_model::{
     values::{lifetime::Lifetime, name::Name},
 };
 
-use super::update_source;
-use crate::stdout;
+use crate::{stdout, update_source};
 
 #[derive(Args)]
 pub struct Upgrade {
-    /// One update for each recipe: a file, a build's output folder, or REGISTRY/NAME:TAG
+    /// One update for each recipe: a file, a delta, a build's output folder, or REGISTRY/NAME:TAG
     #[arg(value_name = "UPDATE", required = true)]
     updates: Vec<PathBuf>,
     /// Print the plan, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Only send the updates. A later run without this option then has nothing to send
+    #[arg(long, conflicts_with = "dry_run")]
+    stage: bool,
     /// Upgrade only these nodes [default: all]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     nodes: Vec<Name>,
@@ -66,7 +68,7 @@ impl Upgrade {
         folder.known_state()?;
         let updates = update_source::open_all(folder, &self.updates)?;
         kimg_lab::enter_lab_if_any(folder)?;
-        let choices = Choices { nodes, no_drain, allow_dropped_images };
+        let choices = Choices { nodes, no_drain: no_drain || self.stage, allow_dropped_images };
         let [drain_timeout, trial_timeout, workload_timeout] =
             [self.drain_timeout, self.trial_timeout, self.workload_timeout].map(|span| span.0.unsigned_abs());
         let options = Options {
@@ -79,6 +81,7 @@ impl Upgrade {
             no_snapshot,
             allow_skipped,
             dry_run,
+            only_stage: self.stage,
         };
         let outcome = upgrade::run(folder, &updates, &options, |report| stdout::report(report, json));
         if let Some(refused) = outcome.as_ref().err().filter(|_| json).and_then(|it| it.downcast_ref::<Refused>()) {

@@ -27,7 +27,7 @@ pub enum Command {
     Bundle(bundle::Args),
     /// List what a build contains, with sizes
     Inspect(inspect::Args),
-    /// Show what changed between two builds
+    /// Show what changed between two builds, or write it as a small update
     Diff(diff::Args),
     /// Check a build's files against their digests
     Verify(verify::Args),

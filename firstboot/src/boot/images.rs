@@ -11,10 +11,13 @@ pub fn start_containerd(image: &Image, proxy: &[(&str, Secret)], supervisor: &Su
     let Supervisor { machine, progress, .. } = supervisor;
     progress.enter(Stage::Images);
     let containerd = progress.retry(Task::Containerd, || containerd::start(machine, image, proxy));
-    let registered = progress.retry(Task::Images, || containerd.register(&image.containers));
+    let registered = progress.retry(Task::Images, || {
+        containerd.change_over(image)?;
+        containerd.register(&image.containers)
+    });
     progress.note(&format!("registered {registered} of {} baked images", image.containers.len()));
-    // Only old workloads need these, so a failure must not stop the boot.
-    progress.check_as_warning(Task::KeptImages, &containerd::kept::register(&containerd));
+    // This only tidies up, so a failure must not stop the boot. A task tries again.
+    containerd.sweep(image).ok();
     let (client, images) = (containerd.clone(), image.containers.clone());
     supervisor.spawn(Task::LowerLayers, move |Supervisor { progress, .. }| {
         progress.retry(Task::LowerLayers, || client.register_lower_layers(&images));

@@ -94,12 +94,12 @@ fn join_cluster(seed: Arc<Seed>, config: NodeConfig, image: Image, plan_slot: &P
     supervisor.spawn(Task::UserCommands, move |Supervisor { progress, .. }| {
         progress.retry(Task::UserCommands, || host::run_user_commands(&seed, progress));
     });
-    if let Some(containerd) = containerd {
-        boot.start_kubernetes(&containerd, etcd_identity);
+    if let Some(containerd) = &containerd {
+        boot.start_kubernetes(containerd, etcd_identity);
         boot.wait_until_ready();
-        old_images::start(agent.clone());
         uncordon::start(plan.clone(), supervisor);
     }
+    old_images::start(agent.clone(), containerd);
     boot.wait_for_etcd_member();
     snapshot_upload::wait_until_new_store_works(&plan, supervisor);
 }

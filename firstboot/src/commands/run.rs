@@ -14,18 +14,20 @@ use crate::{
         machine::Machine,
         progress::Progress,
         supervisor::{self, Supervisor},
+        task::Task,
     },
+    workloads,
 };
 
 /// Runs the agent. Returns only if the agent must not run on this machine.
 pub fn run() -> Result<()> {
-    let image = images::running()?;
+    images::running_os()?;
     fs::create_dir_all(RUN)?;
     let only_instance = fs::File::create(AGENT_LOCK)?;
     if only_instance.file().try_lock().is_err() {
         bail!("kimg-firstboot is running already; see `kimg-firstboot status`");
     }
-    let machine = Machine::this_one();
+    let (machine, (image, damage)) = (Machine::this_one(), workloads::load()?);
     let status = NodeStatus {
         image: image.label(),
         understands: supported_settings(),
@@ -36,6 +38,7 @@ pub fn run() -> Result<()> {
         ..NodeStatus::default()
     };
     let progress = Progress::new(status, machine.path(STATUS_FILE), machine.clock.clone());
+    progress.report(Task::Workloads, damage);
     boot::run(image, &Supervisor::of_this_process(machine, progress));
     supervisor::idle()
 }

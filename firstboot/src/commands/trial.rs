@@ -10,9 +10,10 @@ use kimg_model::{
 };
 
 use crate::{
-    state::{images, paths::STATUS_FILE},
+    state::paths::STATUS_FILE,
     system::{files, machine::Machine},
     update::{disk::Disk, etcd, record::Record},
+    workloads,
 };
 
 /// How long the node must stay healthy. The agent needs a few rounds of checks to notice a crash loop.
@@ -21,7 +22,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Runs the trial. If this fails, `kimg-trial.service` reboots the machine, and the boot loader starts the old slot.
 pub fn run() -> Result<()> {
-    let image = images::running()?;
+    let image = workloads::running_without_catalog()?;
     let record = Record::load()?;
     if record.phase(image.id)? != Phase::OnTrial {
         return Ok(());

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, path::Path};
 use anyhow::{Context, Result};
 use fs_err as fs;
 use kimg_model::{
+    decisions::registration::Stale,
     formats::image::{BLOBS_DIR, BakedImage, Blob},
     values::digest::Digest,
 };
@@ -12,10 +13,12 @@ use prost::Message;
 
 use super::{
     grpc::Containerd,
-    snapshot_api::{BAKED_KEY_PREFIX, Infos, Labels, Request, SERVICE, SNAPSHOTTER, UpdateRequest},
+    snapshot_api::{BAKED_KEY_PREFIX, FieldMask, Info, Labels, Request, SERVICE, SNAPSHOTTER, UpdateRequest},
 };
+use crate::{state::paths::CATALOG_MOUNT, workloads};
 
 const IMAGES: &str = "containerd.services.images.v1.Images";
+const CONTENT: &str = "containerd.services.content.v1.Content";
 const GC_ROOT: &str = "containerd.io/gc.root";
 const COMMIT: i32 = 2;
 
@@ -28,29 +31,25 @@ fn gc_root_labels() -> Labels {
     labels(&[(GC_ROOT, "kimg")])
 }
 
-/// Returns the names that containerd has for an image. CRI also looks it up by its config's digest.
-fn names(image: &BakedImage) -> impl Iterator<Item = String> {
-    image.names.iter().cloned().chain([image.config.digest.to_string()])
+/// Returns what sets or removes that label, and leaves all others.
+fn gc_root_update(is_protected: bool) -> (Labels, Option<FieldMask>) {
+    let labels = if is_protected { gc_root_labels() } else { Labels::new() };
+    (labels, Some(FieldMask { paths: vec![format!("labels.{GC_ROOT}")] }))
 }
 
-fn snapshot(key: String) -> Request {
+pub(super) fn snapshot(key: String) -> Request {
     Request { snapshotter: SNAPSHOTTER.to_owned(), key, ..Request::default() }
 }
 
 impl Containerd {
     /// Registers the baked images that containerd lacks, and returns how many there were.
     pub fn register(&self, images: &[BakedImage]) -> Result<usize> {
-        self.register_from(images, Path::new(BLOBS_DIR))
-    }
-
-    pub(super) fn register_from(&self, images: &[BakedImage], blobs: &Path) -> Result<usize> {
-        let known: ImageList = self.call(&format!("{IMAGES}/List"), &())?;
-        let known: BTreeSet<_> = known.images.into_iter().map(|record| record.name).collect();
+        let known = self.names()?;
         let mut registered = 0;
         for image in images {
-            let missing: Vec<_> = names(image).filter(|name| !known.contains(name)).collect();
+            let missing: Vec<_> = image.containerd_names().filter(|name| !known.contains(name)).collect();
             if !missing.is_empty() {
-                self.register_one(image, missing, blobs)
+                self.register_one(image, missing)
                     .with_context(|| format!("cannot register {}", image.names.join(", ")))?;
                 registered += 1;
             }
@@ -61,33 +60,33 @@ impl Containerd {
     /// Registers the layers below each image's top one. A container needs none of them, so a boot does not wait for this.
     /// A pull skips the layers that it finds, and an image volume needs them all.
     pub fn register_lower_layers(&self, images: &[BakedImage]) -> Result<()> {
-        let lower = images.iter().flat_map(|image| image.chain_ids().into_iter().rev().skip(1));
+        let lower = images.iter().flat_map(|image| image.layers.chain_ids().into_iter().rev().skip(1));
         BTreeSet::from_iter(lower).into_iter().try_for_each(|chain_id| self.record_snapshot(chain_id))
     }
 
-    /// Removes images, except for the names and layers that they share with `others`.
-    pub(super) fn unregister(&self, images: &[BakedImage], others: &[BakedImage]) -> Result<()> {
-        let shared_layers = BTreeSet::from_iter(others.iter().flat_map(BakedImage::chain_ids));
-        for chain_id in images.iter().flat_map(BakedImage::chain_ids).filter(|id| !shared_layers.contains(id)) {
-            self.protect_snapshot(chain_id, false)?;
-        }
-        let shared_names = BTreeSet::from_iter(others.iter().flat_map(names));
-        for name in images.iter().flat_map(names).filter(|name| !shared_names.contains(name)) {
+    fn names(&self) -> Result<BTreeSet<String>> {
+        let known: ImageList = self.call(&format!("{IMAGES}/List"), &())?;
+        Ok(known.images.into_iter().map(|record| record.name).collect())
+    }
+
+    /// Deletes names, and leaves snapshots and blobs to garbage collection, which spares those that something still uses.
+    pub(super) fn forget(&self, stale: &Stale) -> Result<()> {
+        stale.chains.iter().try_for_each(|chain_id| self.protect_snapshot(*chain_id, false).map(drop))?;
+        stale.blobs.iter().try_for_each(|blob| self.protect_blob(*blob, false))?;
+        for name in &stale.names & &self.names()? {
             self.try_call::<()>(&format!("{IMAGES}/Delete"), &DeleteImage { name, collects_garbage: true })?;
         }
         Ok(())
     }
 
-    /// Returns whether kubelet would find the image.
-    pub fn offers(&self, name: &str) -> Result<bool> {
-        let request = ImageStatus { image: Some(ImageSpec { name: name.to_owned() }) };
-        Ok(self.call::<ImageStatus>("runtime.v1.ImageService/ImageStatus", &request)?.image.is_some())
+    pub(super) fn has_snapshot(&self, chain_id: Digest) -> Result<bool> {
+        Ok(self.try_call::<()>(&format!("{SERVICE}/Stat"), &snapshot(chain_id.to_string()))?.is_some())
     }
 
     /// Registers one image. Its names are created last, so an image that has a name is complete.
-    fn register_one(&self, image: &BakedImage, names: Vec<String>, blobs: &Path) -> Result<()> {
-        image.chain_ids().pop().into_iter().try_for_each(|chain_id| self.record_snapshot(chain_id))?;
-        image.blobs().try_for_each(|blob| self.store(blob, blobs))?;
+    fn register_one(&self, image: &BakedImage, names: Vec<String>) -> Result<()> {
+        image.layers.chain_ids().pop().into_iter().try_for_each(|chain_id| self.record_snapshot(chain_id))?;
+        image.blobs().try_for_each(|blob| self.store(blob))?;
         let Blob { media_type, digest, size } = image.target.clone();
         let target = Descriptor { media_type, digest: digest.to_string(), size };
         let labels = labels(&[("io.cri-containerd.image", "managed"), ("io.cri-containerd.pinned", "pinned")]);
@@ -116,26 +115,31 @@ impl Containerd {
 
     /// Sets whether garbage collection spares a snapshot that nothing uses. Returns false if there is no such snapshot.
     fn protect_snapshot(&self, chain_id: Digest, is_protected: bool) -> Result<bool> {
-        let known = self.try_call::<Infos>(&format!("{SERVICE}/Stat"), &snapshot(chain_id.to_string()))?;
-        let Some(mut info) = known.and_then(|mut known| known.infos.pop()) else { return Ok(false) };
-        if info.labels.remove(GC_ROOT).is_some() != is_protected {
-            info.labels.extend(gc_root_labels().into_iter().filter(|_| is_protected));
-            let update = UpdateRequest { snapshotter: SNAPSHOTTER.to_owned(), info: Some(info) };
-            self.call::<()>(&format!("{SERVICE}/Update"), &update)?;
-        }
-        Ok(true)
+        let (labels, fields) = gc_root_update(is_protected);
+        let info = Some(Info { name: chain_id.to_string(), labels, ..Info::default() });
+        let update = UpdateRequest { snapshotter: SNAPSHOTTER.to_owned(), info, fields };
+        Ok(self.try_call::<()>(&format!("{SERVICE}/Update"), &update)?.is_some())
     }
 
-    fn store(&self, blob: &Blob, folder: &Path) -> Result<()> {
+    fn protect_blob(&self, blob: Digest, is_protected: bool) -> Result<()> {
+        let (labels, fields) = gc_root_update(is_protected);
+        let update = UpdateContent { info: Some(ContentInfo { digest: blob.to_string(), labels }), fields };
+        self.try_call::<()>(&format!("{CONTENT}/Update"), &update).map(drop)
+    }
+
+    fn store(&self, blob: &Blob) -> Result<()> {
+        let in_root = Path::new(BLOBS_DIR).join(blob.digest.hex());
+        let in_catalog = || workloads::inside(Path::new(CATALOG_MOUNT), BLOBS_DIR).join(blob.digest.hex());
         let write = WriteContent {
             action: COMMIT,
             reference: format!("kimg-{}", blob.digest.hex()),
             total: blob.size,
             expected: blob.digest.to_string(),
-            data: fs::read(folder.join(blob.digest.hex()))?,
+            data: fs::read(if in_root.exists() { in_root } else { in_catalog() })?,
             labels: gc_root_labels(),
         };
-        self.try_call::<()>("containerd.services.content.v1.Content/Write", &write).map(drop)
+        self.try_call::<()>(&format!("{CONTENT}/Write"), &write)?
+            .map_or_else(|| self.protect_blob(blob.digest, true), Ok)
     }
 }
 
@@ -190,15 +194,18 @@ struct Descriptor {
     size: u64,
 }
 
-/// Both request and response: each starts with an image, whose first field is its name or id.
 #[derive(Message)]
-struct ImageStatus {
+struct UpdateContent {
     #[prost(message, optional, tag = "1")]
-    image: Option<ImageSpec>,
+    info: Option<ContentInfo>,
+    #[prost(message, optional, tag = "2")]
+    fields: Option<FieldMask>,
 }
 
 #[derive(Message)]
-struct ImageSpec {
+struct ContentInfo {
     #[prost(string, tag = "1")]
-    name: String,
+    digest: String,
+    #[prost(btree_map = "string, string", tag = "5")]
+    labels: Labels,
 }

@@ -1,10 +1,11 @@
 //! Starts containerd, registers the baked images, inspects and stops containers, and serves containerd's snapshots.
 
+mod changeover;
 mod cri;
+mod cri_images;
 mod grpc;
 mod grpc_server;
 mod images;
-pub mod kept;
 mod snapshot_api;
 pub mod snapshotter;
 mod stopping;
@@ -16,7 +17,7 @@ use kimg_model::{
     values::secret::Secret,
 };
 
-pub use self::{cri::Crash, grpc::Containerd};
+pub use self::{changeover::kept_names, cri::Crash, grpc::Containerd};
 use crate::{
     state::{
         paths::{CONTAINERD_CONFIG, PROXY_ENVIRONMENT},

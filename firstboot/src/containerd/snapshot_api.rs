@@ -10,6 +10,8 @@ pub const SNAPSHOTTER: &str = "kimg";
 /// The start of the key of a snapshot that is committed as a baked one. Only containerd's clients choose keys. A label
 /// would not do, because an image's manifest can set labels.
 pub const BAKED_KEY_PREFIX: &str = "kimg-baked-";
+/// The start of the key of a view whose only effect is that its baked parent is copied into the store.
+pub const COPY_KEY_PREFIX: &str = "kimg-copy-";
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -34,6 +36,15 @@ pub struct UpdateRequest {
     pub snapshotter: String,
     #[prost(message, optional, tag = "2")]
     pub info: Option<Info>,
+    #[prost(message, optional, tag = "3")]
+    pub fields: Option<FieldMask>,
+}
+
+/// Names the fields that an update sets.
+#[derive(Message)]
+pub struct FieldMask {
+    #[prost(string, repeated, tag = "1")]
+    pub paths: Vec<String>,
 }
 
 /// The response to List. With one entry, it is also the response to Stat and Update.
@@ -48,6 +59,8 @@ pub struct Infos {
 pub struct Info {
     #[prost(string, tag = "1")]
     pub name: String,
+    #[prost(string, tag = "2")]
+    pub parent: String,
     #[prost(int32, tag = "3")]
     pub kind: i32,
     #[prost(btree_map = "string, string", tag = "6")]

@@ -16,6 +16,6 @@ pub fn look(image: &Image) -> Result<Baked> {
             missing_images.push(name.clone());
         }
     }
-    let objects = manifests::baked::read()?.lasting().map(ObjectName::of).collect();
+    let objects = manifests::baked::read(image)?.lasting().map(ObjectName::of).collect();
     Ok(Baked { images: image.containers.len(), missing_images, objects })
 }

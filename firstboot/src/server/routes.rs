@@ -9,6 +9,7 @@ use kimg_model::{
         founding::FoundingRecord,
         join::{self, Revocations},
         routes::{self, Route},
+        transfer::RangeRequest,
     },
     formats::pki::{Grant, Holder},
     values::{
@@ -22,9 +23,10 @@ use super::{baked, settings};
 use crate::{
     admission::Caller,
     agent::Agent,
-    containerd::kept,
+    containerd::Containerd,
     diagnostics::{logs, support},
     etcd, power,
+    update::name_full_disk,
 };
 
 pub enum Answer {
@@ -66,7 +68,9 @@ impl Agent {
             GetUpdate(()) => self.updates.status(self.etcd.get())?,
             BeginTrial(request) => self.updates.begin_trial(request)?,
             KeepImages(names) => self.updates.keep_images(&names)?,
-            ReleaseImages(needed) => kept::release(&self.image, &needed)?,
+            ReleaseImages(needed) => Containerd::connect()?.release(&self.image, &needed)?,
+            BeginTransfer(request) => self.updates.begin_transfer(&caller.grant, request).map_err(name_full_disk)?,
+            SwitchWorkloads(image) => self.updates.switch_workloads(image).map_err(name_full_disk)?,
             ListManifests(()) => self.manifests()?.objects()?,
             GetManifestStatus(()) => self.manifests()?.status()?,
             ApplyManifests(which) => self.manifests()?.apply_now(which)?,
@@ -101,6 +105,8 @@ impl Agent {
             RestartKubernetes(()) => self.restart_kubernetes()?,
             ;
             Route::StageUpdate => json::<routes::StageUpdate>(self.updates.receive(&caller.grant, body)?),
+            Route::SendRanges => json::<routes::SendRanges>(self.updates.take_ranges(body).map_err(name_full_disk)?),
+            Route::FetchRanges => Ok(Answer::Stream(Box::new(Cursor::new(self.share(caller, parse(route, body)?)?)))),
             Route::PrepareSnapshot => json::<routes::PrepareSnapshot>(self.member()?.prepare_snapshot(body)?),
             Route::TakeSnapshot => Ok(Answer::Stream(Box::new(self.member()?.snapshot()?))),
             Route::FetchSupport => Ok(Answer::Stream(Box::new(Cursor::new(support::archive(machine)?)))),
@@ -126,6 +132,13 @@ impl Agent {
         let admission = self.admission()?;
         self.refuse_removed(&request.name, &caller.grant)?;
         admission.admit(caller, request, &self.nodes.view())
+    }
+
+    fn share(&self, caller: &Caller, RangeRequest { order, wanted }: RangeRequest) -> Result<Vec<u8>> {
+        let now = self.supervisor.machine.clock.utc();
+        let (update, signer) = order.verify(&self.config.trusted_operator_cas(), &caller.grant, now)?;
+        self.check_delegate(&signer)?;
+        self.updates.share(update, &wanted)
     }
 
     fn revoke(&self, more: &Revocations) -> Result<Revocations> {

@@ -11,8 +11,8 @@ use kimg_model::{
 
 use super::{paths::IMAGE_STATES, versioned};
 
-/// Returns the running image's description. Fails on a machine that is not a kimg node.
-pub fn running() -> Result<Image> {
+/// Returns the description of the running OS, without workloads. Fails on a machine that is not a kimg node.
+pub fn running_os() -> Result<Image> {
     versioned::read(image::DESCRIPTION_PATH, image::FORMAT)?.with_context(|| {
         format!("this machine did not boot a kimg image: there is no {}. Nothing was changed", image::DESCRIPTION_PATH)
     })
@@ -22,12 +22,12 @@ pub fn running() -> Result<Image> {
 pub struct ImageState(PathBuf);
 
 impl ImageState {
-    pub fn of(image: Digest) -> Self {
-        Self(Path::new(IMAGE_STATES).join(image.hex()))
+    pub fn of(os: Digest) -> Self {
+        Self(Path::new(IMAGE_STATES).join(os.hex()))
     }
 
     pub fn running() -> Result<Self> {
-        Ok(Self::of(running()?.id))
+        Ok(Self::of(running_os()?.id))
     }
 
     /// The upper layer of the overlay on `/etc`.
@@ -38,6 +38,21 @@ impl ImageState {
     /// A copy of the image's original `/etc`, which the next image uses to find what was changed. kimg 0.1 kept none.
     pub fn defaults(&self) -> PathBuf {
         self.0.join("etc.defaults")
+    }
+
+    /// Which workloads the node runs on this OS, if they are not those in its slot.
+    pub fn workloads(&self) -> PathBuf {
+        self.0.join("workloads.json")
+    }
+
+    /// The volumes of those workloads that the slot lacks, each named by its hash.
+    pub fn volumes(&self) -> PathBuf {
+        self.0.join("volumes")
+    }
+
+    /// The baked layers that the snapshotter serves.
+    pub fn served_layers(&self) -> PathBuf {
+        self.0.join("layers.json")
     }
 
     /// Returns the other image that was booted last, by the time of `etc.work/work`, which each mount recreates.

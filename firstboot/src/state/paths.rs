@@ -34,10 +34,16 @@ pub const SNAPSHOTS: &str = "/var/lib/kimg/snapshots";
 pub const SNAPSHOT_DRAFTS: &str = "/var/lib/kimg/snapshots/drafts";
 /// etcd's data folder.
 pub const ETCD_DATA: &str = "/var/lib/etcd";
-/// A folder for each image in a slot, with its `/etc` and containerd's data.
+/// A folder for each image in a slot, by the id of its OS, with its `/etc` and the workloads that came later.
 pub const IMAGE_STATES: &str = "/var/lib/kimg/images";
 /// The staged update, the conditions of its trial, and why the trial failed.
 pub const UPDATE_RECORD: &str = "/var/lib/kimg/update.json";
+/// The manifest of the last update that the node has received, and where its bytes are.
+pub const RECEIVED_UPDATE: &str = "/var/lib/kimg/received-update.json";
+/// What `early-boot` mounts on [`CONTAINERD_DATA`].
+pub const CONTAINERD_STATE: &str = "/var/lib/kimg/containerd";
+/// Exists once containerd's data is on a disk of its own.
+pub const CONTAINERD_IS_ON_DISK: &str = "/var/lib/kimg/containerd-on-disk";
 /// The id of the image on trial. It is plain text, because `kimg-trial.service` reads it too.
 pub const TRIAL_IMAGE: &str = "/var/lib/kimg/trial-image";
 /// Makes `early-boot` erase the state partition at the next boot.
@@ -46,7 +52,7 @@ pub const RESET_REQUEST: &str = "/var/lib/kimg-reset";
 pub const MOVE_REQUEST: &str = "/var/lib/kimg/move-data-to-disks";
 /// The upper layer of the overlay on `/opt`.
 pub const OPT_CHANGES: &str = "/var/lib/kimg/opt";
-/// containerd's data. `early-boot` mounts the running image's own folder here.
+/// containerd's data.
 pub const CONTAINERD_DATA: &str = "/var/lib/containerd";
 /// Where a disk for containerd is mounted.
 pub const CONTAINERD_DISK: &str = "/var/lib/containerd-disk";
@@ -84,6 +90,14 @@ pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 
 /// kimg's folder in memory.
 pub const RUN: &str = "/run/kimg";
+/// kimg's arguments to the kernel, which `early-boot` writes one on each line.
+pub const SLOT_ARGUMENTS: &str = "/run/kimg/slot";
+/// Where the catalog of the running workloads is mounted.
+pub const CATALOG_MOUNT: &str = "/run/kimg/catalog";
+/// Where the booted slot's own catalog is mounted while it is read.
+pub const SLOT_CATALOG_MOUNT: &str = "/run/kimg/slot-catalog";
+/// Where the snapshotter mounts the volumes of layers.
+pub const LAYER_MOUNTS: &str = "/run/kimg/layers";
 /// Locked by the running agent.
 pub const AGENT_LOCK: &str = "/run/kimg/lock";
 /// The node's status.

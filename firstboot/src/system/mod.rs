@@ -11,6 +11,7 @@ pub mod machine;
 pub mod network;
 pub mod progress;
 pub mod random;
+pub mod room;
 pub mod supervisor;
 pub mod systemd;
 pub mod task;

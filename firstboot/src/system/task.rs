@@ -80,8 +80,9 @@ tasks! {
     Containerd = "containerd",
     Images = "images",
     LowerLayers = "lower-layers",
-    KeptImages = "kept images",
+    Workloads = "workloads",
     OldImages = "old images",
+    Update = "update",
     Balancer = "balancer",
     /// Resolving the names of the balancer's backends.
     Names = "names",

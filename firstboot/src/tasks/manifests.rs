@@ -28,7 +28,7 @@ const GRACE: Duration = Duration::from_secs(30);
 /// Starts the task. The boot waits for the first round only: an object may need a webhook that starts later, and a hook
 /// needs a node to run on.
 pub fn start(manifests: Arc<Manifests>, supervisor: &Supervisor) {
-    let has_objects = baked::exist() || manifests.plan.config.manifests.is_some();
+    let has_objects = baked::exist(&manifests.plan.image) || manifests.plan.config.manifests.is_some();
     let mut grace = GracePeriod::new(GRACE, supervisor.machine.clock.now());
     let mut round = move |supervisor: &Supervisor| {
         let Supervisor { machine, progress, .. } = supervisor;

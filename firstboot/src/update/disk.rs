@@ -3,6 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     process::Command,
+    sync::{Mutex, PoisonError},
 };
 
 use anyhow::{Context, Result};
@@ -18,10 +19,8 @@ use super::slots::Slots;
 use crate::{
     state::paths::ESP_MOUNT,
     system::{command, machine::is_container},
+    volumes::booted::{self, LAB_DISK},
 };
-
-/// A container node's ESP. It also contains a file for each slot, and the file `running`, which names the active slot.
-const LAB_DISK: &str = "/dev/kimg-disk";
 
 pub struct Disk {
     pub running: Slot,
@@ -33,7 +32,7 @@ pub struct Disk {
 #[derive(Clone, Deserialize)]
 pub struct Partition {
     #[serde(rename = "node")]
-    path: PathBuf,
+    pub path: PathBuf,
     #[serde(default)]
     name: String,
     /// The size in bytes. sfdisk gives sectors, which [`Disk::find`] converts.
@@ -62,7 +61,7 @@ impl Disk {
 
     fn of_lab() -> Result<Self> {
         let folder = Path::new(LAB_DISK);
-        let running = Slot::named(&fs::read_to_string(folder.join("running"))?).context("`running` names no slot")?;
+        let running = booted::slot_in_lab()?;
         let name = running.other().partition_label();
         let path = folder.join(&name);
         Ok(Self { running, idle: Partition { size: fs::metadata(&path)?.len(), path, name }, hardware: None })
@@ -70,7 +69,7 @@ impl Disk {
 
     fn of_machine() -> Result<Self> {
         let device = |folder: &Path| Path::new("/dev").join(folder.file_name().unwrap_or_default());
-        let own = fs::canonicalize(root_partition()?)?;
+        let own = booted::in_sysfs()?;
         let whole = device(own.parent().context("the root file system is not on a disk")?);
         let listing: Listing = serde_json::from_str(&command::run(Command::new("sfdisk").arg("--json").arg(&whole))?)?;
         let labelled = |label: &str| {
@@ -91,6 +90,8 @@ impl Disk {
     pub fn with_slots<T>(&self, work: impl FnOnce(&Slots) -> Result<T>) -> Result<T> {
         let slots = |esp| Slots { esp: Path::new(esp), running: self.running, idle_partition: &self.idle.path };
         let Some(Hardware { esp, .. }) = &self.hardware else { return work(&slots(LAB_DISK)) };
+        static MOUNTING: Mutex<()> = Mutex::new(());
+        let _mounting = MOUNTING.lock().unwrap_or_else(PoisonError::into_inner);
         fs::create_dir_all(ESP_MOUNT)?;
         // A killed run may have left the ESP mounted.
         umount2(ESP_MOUNT, MntFlags::MNT_DETACH).ok();
@@ -112,12 +113,4 @@ impl Disk {
         command::run(sfdisk.args([number.trim(), &root_hash.uuid()]))?;
         Ok(fs::File::open(whole)?.sync_all()?)
     }
-}
-
-/// Returns the sysfs folder of the partition that backs the dm-verity root.
-fn root_partition() -> Result<PathBuf> {
-    let is_root = |device: &PathBuf| fs::read_to_string(device.join("dm/name")).is_ok_and(|name| name == "kimg-root\n");
-    let mut devices = fs::read_dir("/sys/block")?.flatten().map(|entry| entry.path());
-    let root = devices.find(is_root).context("the node did not boot from a kimg disk")?;
-    Ok(fs::read_dir(root.join("slaves"))?.next().context("the root file system has no backing device")??.path())
 }

@@ -38,7 +38,7 @@ impl Slots<'_> {
     /// Writes an update to the idle slot. The slot becomes bootable only after every part has matched its digest.
     pub fn fill_idle(&self, manifest: &Manifest, update: impl Read) -> Result<()> {
         self.erase_idle()?;
-        let (incoming, idle) = (self.esp.join(INCOMING), self.idle_folder());
+        let incoming = self.incoming();
         fs::create_dir(&incoming)?;
         self.sync()?;
         manifest.unpack(update, |part| {
@@ -48,18 +48,57 @@ impl Slots<'_> {
             };
             anyhow::Ok(Syncing { file, unsynced: 0 })
         })?;
-        if !manifest.release.is_of_first_release() {
-            File::create(incoming.join(MARK))?.sync_all()?;
+        self.make_bootable(manifest)
+    }
+
+    /// Makes the idle slot unbootable, and its boot files the drafts of the next. Drafts that are there already stay.
+    pub fn open_idle(&self, manifest: &Manifest) -> Result<()> {
+        self.choose(BootChoice::only(self.running))?;
+        if self.idle_folder().exists() {
+            files::if_present(fs::remove_dir_all(self.incoming()))?;
+            fs::rename(self.idle_folder(), self.incoming())?;
         }
-        fs::rename(incoming, idle)?;
+        fs::create_dir_all(self.incoming())?;
+        self.sync()?;
+        let is_part = |path: &PathBuf| boot_files(manifest).any(|part| path.ends_with(&part.name));
+        files::entries(self.incoming())?.iter().filter(|path| !is_part(path)).try_for_each(fs::remove_file)?;
+        for part in boot_files(manifest) {
+            File::options()
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .open(self.incoming().join(&part.name))?
+                .set_len(part.size)?;
+        }
+        Ok(())
+    }
+
+    /// Reads back what was put together after [`Self::open_idle`], and makes it bootable if it matches its digests.
+    pub fn close_idle(&self, manifest: &Manifest) -> Result<()> {
+        let files = boot_files(manifest).map(|part| (part, self.incoming().join(&part.name)));
+        for (part, path) in files.chain(manifest.part(Part::ROOT).map(|root| (root, self.idle_partition.to_owned()))) {
+            part.copy::<anyhow::Error>(File::open(path)?, io::sink())?;
+        }
+        self.make_bootable(manifest)
+    }
+
+    fn make_bootable(&self, manifest: &Manifest) -> Result<()> {
+        if !manifest.release.is_of_first_release() {
+            File::create(self.incoming().join(MARK))?.sync_all()?;
+        }
+        fs::rename(self.incoming(), self.idle_folder())?;
         self.sync()
+    }
+
+    pub fn incoming(&self) -> PathBuf {
+        self.esp.join(INCOMING)
     }
 
     /// Removes the idle slot's boot files, without which nothing boots it.
     pub fn erase_idle(&self) -> Result<()> {
         // Make the running slot the default. After a fallback by the boot loader, the default is still the idle slot.
         self.choose(BootChoice::only(self.running))?;
-        for folder in [self.idle_folder(), self.esp.join(INCOMING)] {
+        for folder in [self.idle_folder(), self.incoming()] {
             files::if_present(fs::remove_dir_all(folder))?;
         }
         self.sync()
@@ -67,9 +106,7 @@ impl Slots<'_> {
 
     /// Marks the running slot, which is about to become the idle one.
     pub fn mark_running(&self) -> Result<()> {
-        // A container node has no folder for the slot that it first booted.
-        let mark = files::if_present(File::create(self.esp.join(self.running.folder()).join(MARK)))?;
-        Ok(mark.map_or(Ok(()), |mark| mark.sync_all())?)
+        Ok(File::create(self.esp.join(self.running.folder()).join(MARK))?.sync_all()?)
     }
 
     pub fn is_idle_old(&self) -> bool {
@@ -83,6 +120,10 @@ impl Slots<'_> {
     fn sync(&self) -> Result<()> {
         Ok(File::open(self.esp.join("kimg"))?.sync_all()?)
     }
+}
+
+fn boot_files(manifest: &Manifest) -> impl Iterator<Item = &Part> {
+    manifest.parts.iter().filter(|part| part.blocks_hash.is_some())
 }
 
 struct Syncing {

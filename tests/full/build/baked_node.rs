@@ -195,7 +195,7 @@ fn pods_run_by_every_name(lab: &Lab, host: &str, App { index, manifest }: &App) 
     let names = names.map(|name| format!("{host}/{name}"));
     let pulled = names.iter().map(String::as_str).zip(["app", "app", "app", "app", "zstd", "docker"]);
     assert_runs(lab, "w1", &Vec::from_iter(pulled.chain([("saved:1", "saved"), ("given.test/name:2", "unnamed")])));
-    let layers = lab.sh("w1", "ls -d /usr/lib/kimg/containers/layers/*/gone-folder/a").succeeds();
+    let layers = lab.sh("w1", "ls -d /run/kimg/layers/*/fs/gone-folder/a").succeeds();
     assert_eq!(layers.lines().count(), 1, "five images share the base layer");
 }
 

@@ -10,7 +10,9 @@ use kimg_tests::{
 fn the_releases_node_refuses_roles_and_gets_new_keys_only_once_it_cannot_come_back() {
     let (image, update, lab) = (released::image(), released::current_update(), Lab::empty());
     lab.write("cluster.toml", format!("name = 'test'\n{}", node("cp1", 11, ALL_ROLES)));
-    released::kimg_in(&lab, "up --cluster cluster.toml --driver container").arg(image).succeeds();
+    released::kimg_in(&lab, "up --cluster cluster.toml --driver container --no-start").arg(image).succeeds();
+    // The release's lab gives a container no boot files for its first slot.
+    lab.kimg("start cp1 --wait").succeeds();
     lab.kubectl("create secret generic kept --from-literal=word=open-sesame").succeeds();
     let status_as = |role: &str| lab.kimg_with(&format!("{role}.kimg"), "cluster status").attempt();
     for role in ["reader", "backup", "operator"] {

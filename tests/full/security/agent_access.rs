@@ -34,7 +34,8 @@ const ROLES: [(&str, &str); 3] = [
     ("backup", "GET:snapshot GET:snapshots/"),
     (
         "operator",
-        "POST:power POST:power/reset-check POST:kubernetes-login PUT:update POST:update/trial POST:update/kept-images \
+        "POST:power POST:power/reset-check POST:kubernetes-login PUT:update POST:update/transfer PUT:update/transfer \
+        POST:update/workloads POST:update/trial POST:update/kept-images \
         POST:update/released-images GET:manifests POST:manifests/apply POST:etcd/compare POST:etcd/defrag POST:etcd/disarm \
         POST:etcd/repair",
     ),

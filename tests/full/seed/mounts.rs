@@ -63,7 +63,7 @@ fn the_data_is_moved_to_the_disks_on_request(lab: &Lab) {
     lab.kimg("start cp1 --wait").succeeds();
     let moved = "cat /srv/shop/data /var/disks/srv/shop/data /mnt/mark; find /var/srv -type f";
     assert_eq!(lab.sh("cp1", moved).succeeds(), "orders\norders\nmnt\n");
-    lab.sh("cp1", "test /var/lib/containerd -ef /var/disks/containerd/$(ls /var/lib/kimg/images)").succeeds();
+    lab.sh("cp1", "test /var/lib/containerd -ef /var/disks/containerd/kimg-containerd").succeeds();
     lab.serve("from-the-disk", "cp1", 120);
     eventually(60, || check_is_healthy(lab));
 }

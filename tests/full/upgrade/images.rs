@@ -43,8 +43,12 @@ impl Build {
         fs::write(folder.join("kubelet.conf"), "[Service]\nExecStart=\nExecStart=/usr/bin/false\n").unwrap();
         fs::write(folder.join("etcd.conf"), "[Unit]\nConditionHost=!e1\n").unwrap();
         kimg().args(["build", "recipe.toml", "--out=out", "--format", formats]).current_dir(&folder).succeeds();
-        let out = folder.join("out");
+        Self::open(folder.join("out"))
+    }
+
+    pub fn open(out: PathBuf) -> Self {
         let image: Value = serde_json::from_slice(&fs::read(out.join("image.json")).unwrap()).unwrap();
+        let name = image["name"].as_str().unwrap();
         let id = image["id"].as_str().unwrap().replace("sha256:", "");
         Self { update: out.join(format!("{name}.update")), out, label: format!("{name}@{}", &id[..12]), id }
     }

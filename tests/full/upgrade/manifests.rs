@@ -12,7 +12,7 @@ use tar::EntryType;
 
 const KEPT_LAYERS: &str = "cat /var/lib/containerd/*.kimg/layers/*/fs/version 2>/dev/null || true";
 
-/// Builds an image whose chart has this version, and that bakes only that version of the application.
+/// Builds an image whose chart and OS have this version, and that bakes only that version of the application.
 fn build(project: &Project, version: u8, port: u32) -> PathBuf {
     let layout = Layout::new(&project.path("archive"));
     let busybox = std::fs::read(project.path("busybox")).unwrap();
@@ -21,7 +21,7 @@ fn build(project: &Project, version: u8, port: u32) -> PathBuf {
     let layers = [base, Layer::default().file("version", version.to_string())].map(|it| layout.layer(&it.tar(), ""));
     layout.name(&format!("shop.test/app:{version}"), &layout.image("amd64", &layers));
     project.recipe(&format!(
-        "[disk]\nslot-size = '1GiB'\n[containers]\narchives = ['archive']
+        "[os]\nntp-servers = ['time-{version}.test']\n[disk]\nslot-size = '1GiB'\n[containers]\narchives = ['archive']
         [[charts]]\nname = 'app'\nchart = 'app'\nnamespace = 'shop'\nvalues = {{ version = {version}, port = {port} }}"
     ));
     project.kimg(&format!("build recipe.toml --format raw,update --out out-{version}")).succeeds();
@@ -67,7 +67,6 @@ fn a_charts_version_is_raised_and_lowered_with_no_flag_and_only_when_every_node_
     upgrade(&second, "--nodes cp1").succeeds();
     assert_contains(status(&lab), "wait for w1 to run it");
     assert_eq!((runs(&lab), config_maps(&lab)), ("1 hush\n".into(), "only-in-1".into()));
-    eventually(30, || containing(lab.sh("cp1", "ls -d /var/lib/kimg/images/*/containerd | wc -l").attempt()?, "1"));
 
     // The last node is replaced, so no command has the manifests applied.
     lab.kimg("start w1 --wipe --wait --image").arg(&second).succeeds();

@@ -63,7 +63,7 @@ fn unsafe_updates_are_refused_and_a_dry_run_changes_nothing(lab: &Lab, new: &Bui
         json!([]),
         "kimg.local/busybox:1, which the Deployment default/web uses",
     );
-    assert_refused(lab, "/parts/4/size", json!(2_u64 << 30), "update-too-large");
+    assert_refused(lab, "/parts/5/size", json!(2_u64 << 30), "update-too-large");
     assert_refused(lab, "/parts/0/size", json!(1), "update-damaged");
     let plan = upgrade(lab, &[new], "--dry-run").succeeds();
     assert_eq!(outcomes(&plan), "cp1=planned cp2=planned cp3=planned w1=planned");
@@ -90,6 +90,7 @@ fn a_disruption_budget_blocks_only_its_own_node(lab: &Lab, new: &Build) {
 fn assert_refused(lab: &Lab, pointer: &str, value: Value, reason: &str) {
     let mut manifest: Value = serde_json::from_str(&manifest_of(&CORE.update)).unwrap();
     manifest["release"]["id"] = format!("sha256:{:064}", 0).into();
+    manifest["volumes"] = json!([]);
     *manifest.pointer_mut(pointer).unwrap() = value;
     lab.write("update.json", manifest.to_string());
     shell(&lab.path(""), "tar --create --file changed.update update.json");

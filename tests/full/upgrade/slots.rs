@@ -30,7 +30,8 @@ fn goes_through_every_kind_of_update(kind: Kind, trial: &str, reason: &str) {
     let assert_intact = |node: &TestNode, build: &Build, slot: &str, pod: &str| {
         assert_runs(&node.lab, name, build);
         assert_eq!(RawClient::new(&node.lab, ADDRESS).update_status()["slot"], slot);
-        let seen = eventually(120, || node.sh(&format!("{fetch}; findmnt /var/lib/containerd")).attempt());
+        let seen =
+            eventually(120, || node.sh(&format!("{fetch}; findmnt --noheadings --output=options /etc")).attempt());
         assert!(seen.contains("unbroken") && seen.contains(&build.id), "{seen}");
         if !matches!(kind, Kind::EtcdVm) {
             node.lab.serve(pod, name, 900);
@@ -54,7 +55,7 @@ fn goes_through_every_kind_of_update(kind: Kind, trial: &str, reason: &str) {
 
     let has_users_pod = matches!(kind, Kind::Container);
     if has_users_pod {
-        run_a_pod_whose_image_goes_with_the_slot(&node);
+        run_a_pod_whose_image_is_missing(&node);
     }
     let report = upgrade(&node.lab, &[good], &format!("--nodes {name} --trial-timeout 40m")).succeeds();
     assert_contains(outcomes(&report), &format!("{name}=upgraded"));
@@ -85,8 +86,8 @@ fn goes_through_every_kind_of_update(kind: Kind, trial: &str, reason: &str) {
     assert_intact(&node, good, "b", "after-the-rollback");
 }
 
-/// Runs a pod whose image exists only in this slot, so that a user's pod fails to pull during the next trial.
-fn run_a_pod_whose_image_goes_with_the_slot(node: &TestNode) {
+/// Runs a pod and deletes its image, so that a user's pod fails to pull during the next trial.
+fn run_a_pod_whose_image_is_missing(node: &TestNode) {
     node.sh("ctr --namespace=k8s.io images tag kimg.local/busybox:1 kimg.local/by-hand:1").succeeds();
     let labels = json!({"app": "by-hand"});
     let container = json!({"name": "sleep", "image": "kimg.local/by-hand:1", "command": ["sleep", "1000"]});
@@ -97,6 +98,7 @@ fn run_a_pod_whose_image_goes_with_the_slot(node: &TestNode) {
     });
     node.lab.kubectl("create -f").arg(node.lab.write("by-hand.json", set.to_string())).succeeds();
     node.lab.kubectl("rollout status daemonset/by-hand --timeout=120s").succeeds();
+    node.sh("ctr --namespace=k8s.io images remove kimg.local/by-hand:1").succeeds();
 }
 
 #[test]

@@ -64,17 +64,19 @@ fn a_rebuild_reuses_the_base_layers_and_adds_the_recipes_files() {
     project.write("issue", "replaced");
     project.recipe("[os]\nntp-servers = ['time.test']\n[containers]\narchives = ['layout']\n[[files]]\nfrom = 'issue'\nto = '/etc/issue'");
 
-    let said = project.kimg("build recipe.toml --format raw,oci --out out").outcome().stderr;
+    let said = project.kimg("build recipe.toml --format raw,oci,update --out out").outcome().stderr;
     assert!(said.contains("baking 1 container images") && !said.contains("compressing the OS"), "{said}");
     let items = project.json("out/contents.json")["items"].take();
     let workloads = items.as_array().unwrap().iter().find(|item| item["name"] == "workloads").unwrap();
     assert!(workloads["size"].as_u64().unwrap() < 100_000, "the shared layer was baked twice");
+    // Each volume is verified, and laid into the tree where the OCI image has its files.
     let script = format!(
-        "{}; mount --mkdir -o ro,loop root tree; umoci unpack --image out/test.oci:latest bundle
+        "{}; {}; umoci unpack --image out/test.oci:latest bundle
         diff -r --no-dereference bundle/rootfs tree
         for root in bundle/rootfs tree; do (cd $root; find . -mindepth 1 -printf '%p %m %U %G\\n' | sort | cksum); done | uniq | wc -l
         cat tree/etc/issue tree/usr/lib/kimg/containers/layers/*/app tree/usr/lib/systemd/timesyncd.conf.d/50-recipe.conf",
-        Built::open(project.path("out")).copy_root("root", 0)
+        Built::open(project.path("out")).copy_root("root", 0),
+        include_str!("merge-volumes.sh").trim_end(),
     );
     assert_eq!(project.isolated_sh(&script).succeeds(), "1\nreplacedmine[Time]\nNTP=time.test\n");
     assert_eq!(project.sh("cat out/.gitignore").succeeds(), "*\n");

@@ -6,6 +6,7 @@ mod mirrors;
 mod project;
 mod registry;
 mod server;
+mod shop;
 mod sites;
 
 pub use self::{
@@ -14,5 +15,6 @@ pub use self::{
     project::{Project, RECIPE},
     registry::Registry,
     server::{Reply, Request, Server},
+    shop::{MIRROR, Shop, Version},
     sites::Sites,
 };

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Context, Result, ensure};
 use kimg_model::{
-    formats::image::{BakedImage, Blob},
+    formats::image::{BakedImage, Blob, Layers},
     values::digest::Digest,
 };
 use serde::{Deserialize, Serialize};
@@ -110,7 +110,7 @@ impl Stored {
             inner_indexes: self.indexes.iter().skip(1).cloned().collect(),
             manifest: self.manifest.clone(),
             config: self.config.clone(),
-            layers,
+            layers: Layers(layers),
         })
     }
 }

@@ -1,20 +1,15 @@
 //! Reads `NAME.update`, which contains everything that goes into one slot.
 
 use std::{
-    io::{self, BufReader, Read},
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
-use flate2::read::GzDecoder;
 use fs_err::File;
-use kimg_model::formats::update::{Manifest, Part};
-use serde_json::Value;
+use kimg_model::formats::update::Manifest;
 
 use super::{description::Description, format::Format};
-
-/// More than a recipe's manifests and charts may take.
-const LARGEST_OBJECTS: u64 = 1 << 30;
 
 /// An update file. Opening it reads only the manifest.
 pub struct UpdateFile {
@@ -35,19 +30,6 @@ impl UpdateFile {
         ensure!(is_update, "{} is not an update; `kimg build --format update` writes one", path.display());
         let manifest = Manifest::parse(&text).with_context(|| path.display().to_string())?;
         Ok(Self { path: path.to_owned(), manifest, text })
-    }
-
-    /// Returns the image's Kubernetes objects, without hooks.
-    pub fn objects(&self) -> Result<Vec<Value>> {
-        let mut tar = tar::Archive::new(File::open(&self.path)?);
-        for entry in tar.entries_with_seek()?.raw(true) {
-            let entry = entry?;
-            if *entry.path_bytes() == *Part::OBJECTS.as_bytes() {
-                let text = BufReader::new(GzDecoder::new(entry).take(LARGEST_OBJECTS));
-                return serde_json::from_reader(text).with_context(|| format!("{} is damaged", self.path.display()));
-            }
-        }
-        Ok(Vec::new())
     }
 
     /// Checks every part against its digest.

@@ -1,13 +1,21 @@
 //! Pushes and pulls updates as OCI artifacts, with the update file as the only layer.
 
-use std::path::PathBuf;
+use std::{io, path::PathBuf};
 
 use anyhow::{Context, Result};
 use fs_err as fs;
-use kimg_model::values::digest::Digest;
+use kimg_model::{
+    decisions::transfer::Medium,
+    formats::{image::Blob, update::Manifest},
+    values::digest::Digest,
+};
 use serde_json::json;
 
-use super::{pull::Puller, push::push};
+use super::{
+    pull::Puller,
+    push::push,
+    ranges::{NoRanges, Ranges},
+};
 use crate::{
     hashing::Pin,
     oci::{self, Document, Kind, Reference},
@@ -15,7 +23,7 @@ use crate::{
     report::step,
     size::Size,
     store::Store,
-    transfer::Transfer,
+    transfer::{Meter, Transfer},
 };
 
 /// The config's media type marks the artifact, because older registries do not know `artifactType`.
@@ -50,12 +58,46 @@ pub fn push_update(update: &UpdateFile, target: &Reference) -> Result<Digest> {
 /// Downloads an update, and returns its path in the cache.
 pub fn pull_update(source: &Reference, store: &Store) -> Result<PathBuf> {
     let puller = Puller::new(source, store)?;
-    let manifest: Document = serde_json::from_slice(&puller.top()?).context("it has no valid manifest")?;
-    let layer = manifest.blobs().into_iter().find(|blob| blob.media_type == LAYER);
-    let layer = layer.context("it is not an update; push one with `kimg push --format update`")?;
+    let [_, layer] = blobs(&puller)?;
     if !store.has(layer.digest) {
         let size = Size(layer.size);
         puller.fetch(&layer, Kind::Blob, &Transfer::begin(&format!("downloading {source} ({size})"), size).meter())?;
     }
     store.path(layer.digest)
+}
+
+/// Returns the artifact's config, which is the text of `update.json`, and its layer.
+fn blobs(puller: &Puller) -> Result<[Blob; 2]> {
+    let manifest: Document = serde_json::from_slice(&puller.top()?).context("it has no valid manifest")?;
+    let find = |kind| manifest.blobs().into_iter().find(|blob| blob.media_type == kind);
+    let found = find(CONFIG).filter(|config| config.size <= Manifest::LARGEST).zip(find(LAYER));
+    Ok(found.context("it is not an update; push one with `kimg push --format update`")?.into())
+}
+
+/// An update's file in a registry.
+pub struct RemoteUpdate(Ranges);
+
+impl RemoteUpdate {
+    /// Also returns the text of `update.json`. Returns `None` if the file is in the cache, or must be downloaded whole.
+    pub fn open(source: &Reference, store: &Store) -> Result<Option<(String, Self)>> {
+        let puller = Puller::new(source, store)?;
+        let [config, layer] = blobs(&puller)?;
+        if store.has(layer.digest) {
+            return Ok(None);
+        }
+        puller.fetch(&config, Kind::Blob, &Meter::default())?;
+        let (text, ranges) = (fs::read_to_string(store.path(config.digest)?)?, puller.into_ranges(layer.digest));
+        match ranges.read(0, 1) {
+            Err(error) if error.is::<NoRanges>() => Ok(None),
+            outcome => outcome.map(|_| Some((text, Self(ranges)))),
+        }
+    }
+}
+
+impl Medium for RemoteUpdate {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let bytes = self.0.read(offset, buffer.len() as u64).map_err(|error| io::Error::other(format!("{error:#}")))?;
+        buffer.copy_from_slice(&bytes);
+        Ok(())
+    }
 }

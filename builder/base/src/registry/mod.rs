@@ -6,9 +6,10 @@ mod client;
 mod logins;
 mod pull;
 mod push;
+mod ranges;
 
 pub use self::{
-    artifact::{pull_update, push_update},
+    artifact::{RemoteUpdate, pull_update, push_update},
     pull::Puller,
     push::push,
 };

@@ -4,7 +4,10 @@ use anyhow::{Result, anyhow, ensure};
 use kimg_model::{formats::image::Blob, values::digest::Digest};
 use reqwest::{blocking::Response, header::ACCEPT};
 
-use super::client::{Client, mirrors};
+use super::{
+    client::{Client, mirrors},
+    ranges::Ranges,
+};
 use crate::{
     http,
     oci::{self, Kind, MAX_DOCUMENT_SIZE, Reference, Stored},
@@ -72,6 +75,11 @@ impl<'a> Puller<'a> {
             let open = |offset| self.get(client, kind, &blob.digest.to_string(), offset);
             http::download(self.store, blob.digest, Some(blob.size), meter, open).map(drop)
         })
+    }
+
+    /// Returns the way to read parts of a blob, which outlives the puller.
+    pub(super) fn into_ranges(self, blob: Digest) -> Ranges {
+        Ranges { clients: self.clients, blob }
     }
 
     fn get(&self, client: &Client, kind: Kind, selector: &str, offset: u64) -> Result<Response> {

@@ -29,7 +29,7 @@ pub fn of<R: Endpoint>() -> Duration {
             // These run several programs, each of which may be slow on a machine in trouble.
             Some(FetchSupport | ReadLog | Power | CheckReset) => 300,
             // TCP notices a dead node long before this.
-            Some(StageUpdate) => 12 * 3600,
+            Some(StageUpdate | BeginTransfer | SendRanges) => 12 * 3600,
             _ => 30,
         },
     )

@@ -63,6 +63,14 @@ pub struct Row<C> {
 }
 
 impl<C> Report<C> {
+    /// Records a failure outside the node's turn, and returns a line that describes it.
+    pub fn fail(&mut self, name: &Name, error: &anyhow::Error) -> String {
+        for row in self.rows.iter_mut().filter(|row| row.name == *name) {
+            (row.outcome, row.cause) = (Outcome::Failed, Some(format!("{error:#}")));
+        }
+        format!("{name}: {error:#}")
+    }
+
     pub fn names_with(&self, outcome: Outcome) -> impl Iterator<Item = &Name> {
         self.rows.iter().filter(move |row| row.outcome == outcome).map(|row| &row.name)
     }

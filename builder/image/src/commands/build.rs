@@ -114,7 +114,6 @@ fn write_outputs(
     let job = outputs::Job {
         image: &baked.image,
         layers: &baked.layers,
-        base_layers: baked.base_layers,
         tools: &baked.tools,
         slot_size: recipe.slot_size().map(|size| size.0),
         kernel_args: &kernel_args,

@@ -102,7 +102,7 @@ impl Contents {
 
     pub fn of(recipe: &Recipe, lock: &Lock, baked: &Baked) -> Result<Self> {
         let mut items = Vec::new();
-        for layer in &baked.layers {
+        for layer in baked.layers.all() {
             let size = Some(fs_err::metadata(&layer.tar)?.len());
             items.push(Item { digest: Some(layer.digest), size, ..Item::new(Kind::Layer, layer.name) });
             if layer.name == "files" {

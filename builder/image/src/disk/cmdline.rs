@@ -17,8 +17,7 @@ const STANDARD: [&str; 6] = [
 
 /// Returns the command line that boots `root`.
 pub fn for_slot(root: &Root, args: &KernelArgs) -> Vec<String> {
-    let root = [format!("kimg.root-hash={}", root.hash.hex()), format!("kimg.hash-offset={}", root.hash_offset)];
-    root.into_iter().chain(without_root(args)).collect()
+    [root.contents.kernel_arguments(), without_root(args)].concat()
 }
 
 /// Returns the command line of the installer. The recipe's arguments come last, so that they take precedence.

@@ -1,4 +1,5 @@
-//! Makes the root file system in two steps: a cached base, then a copy of it with the often-changing layers appended.
+//! Makes EROFS file systems. The root takes two steps: a cached base, then a copy of it with the often-changing layers
+//! appended.
 
 use std::{
     io::{self, ErrorKind, Read, Seek},
@@ -8,26 +9,32 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use kimg_base::{program::Failure, size::Size};
-use kimg_model::values::digest::Digest;
+use kimg_model::{formats::volume::verity::BLOCK, values::digest::Digest};
 
 use super::tools::Tools;
 use crate::rootfs::{Kind, Tree};
 
-pub(super) const FILE: &str = "root.img";
-/// The block size of the file system and of the hash tree. The initrd assumes it too.
-pub(super) const BLOCK: u64 = 4096;
-pub const OPTIONS: [&str; 7] = ["--tar=f", "--quiet", "-zlz4", "-C65536", "-T0", "--mkfs-time", "--preserve-mtime"];
+const FILE: &str = "root.img";
+const COMMON: [&str; 5] = ["--tar=f", "--quiet", "-T0", "--mkfs-time", "--preserve-mtime"];
 
-/// Makes the base file system in `scratch`, and returns its path.
-pub fn base(tree: &Tree, tools: &Tools, scratch: &Path) -> Result<PathBuf> {
-    mkfs(tree, &["-U", "clear"], tools, scratch)?;
+/// An inode has the address of its file's blocks, and so changes whenever an earlier file grows. With no data beside
+/// the inodes, the blocks of an unchanged file stay the same.
+pub const OS: &[&str] = &["-zlz4", "-C65536", "-Enoinline_data"];
+/// A layer never changes, and may have very many small files.
+pub const LAYER: &[&str] = &["-zlz4", "-C65536"];
+/// Not compressed, so that a changed object changes only its own blocks.
+pub const CATALOG: &[&str] = &["-Enoinline_data"];
+
+/// Makes a file system in `scratch`, and returns its path.
+pub fn make(tree: &Tree, options: &[&str], tools: &Tools, scratch: &Path) -> Result<PathBuf> {
+    mkfs(tree, &[options, &["-U", "clear"]].concat(), tools, scratch)?;
     Ok(scratch.join(FILE))
 }
 
 /// Appends `rest` to a copy of the base. Its entries replace those of the base, and folders are merged.
-pub(super) fn extend(base: &Path, rest: &Tree, image_id: Digest, tools: &Tools, scratch: &Path) -> Result<PathBuf> {
+pub fn extend(base: &Path, rest: &Tree, os: Digest, tools: &Tools, scratch: &Path) -> Result<PathBuf> {
     fs_err::copy(base, scratch.join(FILE))?;
-    mkfs(rest, &["--incremental=data", "-U", &image_id.uuid()], tools, scratch)?;
+    mkfs(rest, &[OS, &["--incremental=data", "-U", &os.uuid()]].concat(), tools, scratch)?;
     Ok(scratch.join(FILE))
 }
 
@@ -35,7 +42,7 @@ fn mkfs(tree: &Tree, more: &[&str], tools: &Tools, scratch: &Path) -> Result<()>
     // The log is not in `scratch`, because it would be lost if that disk filled up.
     let mut log = tempfile::tempfile()?;
     let mut command = tools.command("usr/bin/mkfs.erofs")?;
-    command.args(OPTIONS).arg(format!("-b{BLOCK}")).args(more).arg(FILE);
+    command.args(COMMON).arg(format!("-b{BLOCK}")).args(more).arg(FILE);
     // With SOURCE_DATE_EPOCH it would clamp the files' times, which Python's compiled files must match.
     command.current_dir(scratch).env("TMPDIR", ".").env_remove("SOURCE_DATE_EPOCH");
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log.try_clone()?);

@@ -4,7 +4,8 @@ use std::io::{Read, Seek, Write};
 
 use anyhow::{Result, ensure};
 use gptman::{GPT, GPTPartitionEntry};
-use kimg_model::values::digest::Digest;
+pub use kimg_model::formats::volume::ESP_OFFSET;
+use kimg_model::{formats::volume::FIRST_SLOT_OFFSET, values::digest::Digest};
 
 use crate::recipe::check_slot_size;
 
@@ -13,10 +14,9 @@ const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
 pub const BIOS_OFFSET: u64 = MIB;
-pub const BIOS_SIZE: u64 = MIB;
-pub const ESP_OFFSET: u64 = BIOS_OFFSET + BIOS_SIZE;
+pub const BIOS_SIZE: u64 = ESP_OFFSET - BIOS_OFFSET;
 /// The ESP has each slot's kernel and initrd twice: as plain files for BIOS, and as a unified image for UEFI.
-pub const ESP_SIZE: u64 = 510 * MIB;
+pub const ESP_SIZE: u64 = Layout::ROOT_OFFSET - ESP_OFFSET;
 
 const DEFAULT_SLOT_SIZE: u64 = 4 * GIB;
 /// Must match `SMALLEST_STATE` in `state-partition.sh`.
@@ -33,7 +33,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub const ROOT_OFFSET: u64 = ESP_OFFSET + ESP_SIZE;
+    pub const ROOT_OFFSET: u64 = FIRST_SLOT_OFFSET;
 
     pub fn new(root_size: u64, slot_size: Option<u64>) -> Result<Self> {
         let slot_size = slot_size.unwrap_or(DEFAULT_SLOT_SIZE.max(2 * root_size));

@@ -22,6 +22,6 @@ pub use self::{
     installer::Installer,
     layout::{ESP_OFFSET, Layout},
     raw::Disk,
-    root::Root,
+    root::{Root, seal},
     tools::Tools,
 };

@@ -40,7 +40,7 @@ impl Disk<'_> {
 
         let mut disk = File::options().read(true).write(true).create_new(true).open(path)?;
         disk.set_len(self.layout.raw_size())?;
-        self.layout.write_table(&mut disk, self.root.hash)?;
+        self.layout.write_table(&mut disk, self.root.contents.os.hash)?;
         disk.file().write_all_at(&bios.boot_code, 0)?;
         disk.file().write_all_at(&bios.core, layout::BIOS_OFFSET)?;
         Ok(sparse::copy(&esp, disk.file(), layout::ESP_OFFSET)?)

@@ -26,17 +26,18 @@ pub fn assemble(stub: Vec<u8>, sections: &[(&str, &[u8])]) -> Result<Vec<u8>> {
 
     let mut image = stub;
     let mut address = fields.size_of_image.next_multiple_of(fields.section_alignment);
-    let pad = |image: &mut Vec<u8>| image.resize(image.len().next_multiple_of(fields.file_alignment as usize), 0);
-    pad(&mut image);
+    image.resize(image.len().next_multiple_of(fields.file_alignment as usize), 0);
     for (index, (name, content)) in (first..).zip(sections) {
         let (offset, size) = (u32::try_from(image.len())?, u32::try_from(content.len())?);
+        // Whole pages, so that a longer command line does not move the kernel's blocks.
+        let padded_size = size.next_multiple_of(fields.section_alignment);
         image.extend_from_slice(content);
-        pad(&mut image);
+        image.resize(offset as usize + padded_size as usize, 0);
         let flags = IMAGE_SCN_CNT_INITIALIZED_DATA | IMAGE_SCN_MEM_READ;
-        let numbers = [size, address, size.next_multiple_of(fields.file_alignment), offset, 0, 0, 0, flags];
+        let numbers = [size, address, padded_size, offset, 0, 0, 0, flags];
         let row = format!("{name:\0<8}").into_bytes().into_iter().chain(numbers.into_iter().flat_map(u32::to_le_bytes));
         put(&mut image, table + index * SIZEOF_SECTION_TABLE, &Vec::from_iter(row));
-        address += size.next_multiple_of(fields.section_alignment);
+        address += padded_size;
     }
     put(&mut image, coff + SECTION_COUNT, &u16::try_from(count)?.to_le_bytes());
     put(&mut image, optional + IMAGE_SIZE, &address.to_le_bytes());

@@ -10,9 +10,10 @@ use kimg_model::{
 };
 
 use super::{
+    catalog,
     containers::Containers,
     debs, drivers, files,
-    layer::Layer,
+    layer::{Layer, Layers},
     node::{self, Firstboot},
     os, runtime, runtime_classes, startable,
 };
@@ -25,9 +26,7 @@ use crate::{
 /// Everything that the outputs are made from.
 pub struct Baked {
     pub image: Image,
-    pub layers: Vec<Layer>,
-    /// How many of the lowest layers change so rarely that their file system is worth caching.
-    pub base_layers: usize,
+    pub layers: Layers,
     pub containers: Vec<Stored>,
     pub tools: PathBuf,
 }
@@ -46,17 +45,17 @@ pub fn bake(sources: &Sources, lock: &Lock, firstboot: &Firstboot) -> Result<Bak
         format: image::FORMAT,
         name: recipe.name.clone(),
         id: Digest([0; 32]),
+        os: None,
         kimg_version: env!("CARGO_PKG_VERSION").to_owned(),
         architecture: recipe.architecture().to_owned(),
         kubernetes: description,
-        containers: containers.baked,
+        containers: containers.of_os,
         components: recipe.components.clone(),
     };
     let mut root = below.clone();
     root.add([&kubernetes.tar])?;
     let mut layers = Vec::from_iter(system.into_iter().chain(runtime).chain([kubernetes, containers.own]));
-    let base_layers = layers.len();
-    layers.extend(containers.workloads);
+    let base = layers.len();
     let others = Vec::from_iter(layers.iter().chain([&files]).map(|layer| layer.digest));
     // Kernel arguments are not in the root, but an update that changes only them must still get a new id.
     let kernel_args = Vec::from_iter(recipe.os.kernel_args.iter().map(|argument| argument.get_ref()));
@@ -66,7 +65,8 @@ pub fn bake(sources: &Sources, lock: &Lock, firstboot: &Firstboot) -> Result<Bak
     root.add([&kimg.tar, &files.tar])?;
     startable::check(&root, &[own_programs, runtime_classes::programs(recipe, &root)?].concat())?;
     layers.extend([kimg, files]);
-    Ok(Baked { image, layers, base_layers, containers: containers.stored, tools })
+    let workloads = catalog::add_workloads(&mut image, containers.workloads, recipe, store)?;
+    Ok(Baked { image, layers: Layers { os: layers, base, workloads }, containers: containers.stored, tools })
 }
 
 /// The OS and its drivers.
@@ -80,7 +80,7 @@ impl System {
         let os = os::layer(sources, &lock.os)?;
         let drivers = drivers::layer(sources, lock, &os)?;
         let layers = Vec::from_iter([os].into_iter().chain(drivers));
-        Ok(Self { tree: Tree::open(layers.iter().map(|layer| &layer.tar))?, layers })
+        Ok(Self { tree: Layer::merge(&layers)?, layers })
     }
 }
 

@@ -16,7 +16,25 @@ pub struct Layer {
     pub digest: Digest,
 }
 
+/// The layers of an image, lowest first.
+pub struct Layers {
+    pub os: Vec<Layer>,
+    /// How many of the lowest layers change so rarely that their file system is worth caching.
+    pub base: usize,
+    pub workloads: Vec<Layer>,
+}
+
+impl Layers {
+    pub fn all(&self) -> impl Iterator<Item = &Layer> {
+        self.os.iter().chain(&self.workloads)
+    }
+}
+
 impl Layer {
+    pub fn merge(layers: &[Self]) -> Result<Tree> {
+        Tree::open(layers.iter().map(|layer| &layer.tar))
+    }
+
     /// Returns a layer whose tar is in the store already.
     pub(super) fn stored(name: &'static str, digest: Digest, store: &Store) -> Result<Self> {
         Ok(Self { name, tar: store.path(digest)?, digest })

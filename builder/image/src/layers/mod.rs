@@ -1,6 +1,7 @@
 //! The layers of the root file system. Each is an uncompressed tar, made from the lock and the store.
 
 mod bake;
+mod catalog;
 mod containers;
 mod debs;
 mod drivers;
@@ -16,10 +17,10 @@ mod runtime_classes;
 mod settings;
 mod startable;
 
-pub use self::manifests::lasting_objects;
 pub use self::{
     bake::{Baked, bake},
-    layer::Layer,
+    layer::{Layer, Layers},
+    manifests::lasting_objects,
     node::Firstboot,
     precheck::precheck,
 };

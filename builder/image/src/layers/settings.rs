@@ -38,7 +38,6 @@ pub fn add(layer: &mut Editor, recipe: &Recipe) -> Result<()> {
     for (registry, mirrors) in &recipe.containers.mirrors {
         layer.write(format!("/etc/containerd/certs.d/{registry}/hosts.toml"), hosts_toml(mirrors), 0o644)?;
     }
-    super::manifests::add(layer, recipe)?;
     super::runtime_classes::add(layer, recipe)?;
     add_units(layer, recipe)
 }

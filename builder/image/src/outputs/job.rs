@@ -5,13 +5,11 @@ use std::path::Path;
 use kimg_base::{output::format::Format, store::Store};
 use kimg_model::formats::image::Image;
 
-use crate::layers::Layer;
+use crate::layers::Layers;
 
 pub struct Job<'a> {
     pub image: &'a Image,
-    /// The layers, lowest first.
-    pub layers: &'a [Layer],
-    pub base_layers: usize,
+    pub layers: &'a Layers,
     /// The packages of `images/boot/packages.txt`, unpacked with their dependencies.
     pub tools: &'a Path,
     /// The slot size in bytes. The default is 4 GiB, or twice the root if that is more.

@@ -11,6 +11,7 @@ pub mod qcow2;
 mod root;
 mod staging;
 pub mod update;
+mod workloads;
 mod written;
 
 use std::{fs::Permissions, os::unix::fs::PermissionsExt, path::Path};
@@ -33,6 +34,7 @@ use self::written::KUBECTL;
 pub use self::{job::Job, staging::Staging, written::CERTIFICATE};
 use crate::{
     disk::{Boot, Disk, Layout, Tools},
+    layers::Layer,
     recipe::KernelArgs,
     rootfs::Tree,
 };
@@ -74,7 +76,7 @@ fn stage(job: &Job, out_dir: &Path) -> Result<Staging> {
     let wants_installer = installers::is_wanted(job);
     let kernel_args = KernelArgs::new(job.kernel_args)?;
     let tools = Tools::open(job.tools, &job.image.architecture)?;
-    let tree = Tree::open(job.layers.iter().map(|layer| &layer.tar))?;
+    let tree = Layer::merge(&job.layers.os)?;
 
     let staging = Staging::new(out_dir)?;
     let (scratch, staged) = (staging.scratch(), staging.outputs());
@@ -111,8 +113,8 @@ fn stage(job: &Job, out_dir: &Path) -> Result<Staging> {
         slot_size: layout.slot_size,
         root_offset: Layout::ROOT_OFFSET,
         root_size: root.size,
-        hash_offset: root.hash_offset,
-        root_hash: root.hash,
+        hash_offset: root.contents.os.size,
+        root_hash: root.contents.os.hash,
     };
     Description { image: job.image.clone(), disk }.save(&staged)?;
 

@@ -24,7 +24,8 @@ pub fn write(job: &Job, dir: &Path) -> Result<()> {
     let blobs = dir.join("blobs/sha256");
     fs_err::create_dir_all(&blobs)?;
     let image = job.image;
-    let layers = parallel::map(job.layers, |layer| add_layer(layer, job.store, &blobs))?;
+    let all = Vec::from_iter(job.layers.all());
+    let layers = parallel::map(&all, |layer| add_layer(layer, job.store, &blobs))?;
 
     let config = json!({
         "architecture": image.architecture,
@@ -34,8 +35,8 @@ pub fn write(job: &Job, dir: &Path) -> Result<()> {
             "Cmd": ["/bin/sh"],
             "Labels": { ANNOTATION_TITLE: image.name, ANNOTATION_VERSION: image.kubernetes.version },
         },
-        "rootfs": { "type": "layers", "diff_ids": Vec::from_iter(job.layers.iter().map(|layer| layer.digest)) },
-        "history": Vec::from_iter(job.layers.iter().map(|layer| json!({ "created_by": format!("kimg: {}", layer.name) }))),
+        "rootfs": { "type": "layers", "diff_ids": Vec::from_iter(all.iter().map(|layer| layer.digest)) },
+        "history": Vec::from_iter(all.iter().map(|layer| json!({ "created_by": format!("kimg: {}", layer.name) }))),
     });
     let manifest = json!({
         "schemaVersion": 2,

@@ -1,31 +1,36 @@
-//! Makes the root file system of an image, starting from a cached base with its lower layers.
+//! Makes the root slot of an image. The OS starts from a cached base with its lower layers.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use kimg_base::report::step;
 
-use super::job::Job;
+use super::{job::Job, workloads};
 use crate::{
     disk::{Root, Tools, erofs},
+    layers::Layer,
     rootfs::Tree,
 };
 
-/// Builds the root. `tree` is all of the job's layers, merged.
-pub fn build(job: &Job, tree: &Tree, tools: &Tools, scratch: &Path) -> Result<Root> {
+/// Builds the root. `os` is the layers of the OS, merged.
+pub fn build(job: &Job, os: &Tree, tools: &Tools, scratch: &Path) -> Result<Root> {
     let base = base(job, tools)?;
-    let rest = tree.within(&Tree::open(job.layers[job.base_layers..].iter().map(|layer| &layer.tar))?);
-    step("writing the root file system", || Root::build(&base, &rest, job.image.id, tools, scratch))
+    let rest = os.within(&Layer::merge(&job.layers.os[job.layers.base..])?);
+    let write = || Root::of_os(erofs::extend(&base, &rest, job.image.os(), tools, scratch)?, tools);
+    let mut root = step("writing the root file system", write)?;
+    if !job.layers.workloads.is_empty() {
+        step("writing the workloads", || workloads::append(job, tools, &mut root))?;
+    }
+    Ok(root)
 }
 
 fn base(job: &Job, tools: &Tools) -> Result<PathBuf> {
-    let (store, layers) = (job.store, &job.layers[..job.base_layers]);
+    let (store, layers) = (job.store, &job.layers.os[..job.layers.base]);
     let make = || {
-        let (tree, scratch) =
-            (Tree::open(layers.iter().map(|layer| &layer.tar))?, tempfile::tempdir_in(store.scratch())?);
-        let file = step("compressing the OS and Kubernetes", || erofs::base(&tree, tools, scratch.path()))?;
+        let (tree, scratch) = (Layer::merge(layers)?, tempfile::tempdir_in(store.scratch())?);
+        let file = step("compressing the OS and Kubernetes", || erofs::make(&tree, erofs::OS, tools, scratch.path()))?;
         Ok(store.take(&file)?.digest)
     };
-    let inputs = (Vec::from_iter(layers.iter().map(|layer| layer.digest)), job.tools.file_name(), erofs::OPTIONS);
+    let inputs = (Vec::from_iter(layers.iter().map(|layer| layer.digest)), job.tools.file_name(), erofs::OS);
     store.path(store.cached("base", &inputs, |digest| vec![*digest], make)?)
 }

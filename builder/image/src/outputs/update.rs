@@ -10,9 +10,9 @@ use anyhow::{Context, Result};
 use flate2::{Compression, write::GzEncoder};
 use fs_err::File;
 use kimg_base::{hashing::Pin, output::update::UpdateFile};
-use kimg_model::{
-    formats::update::{FORMAT, Manifest, Part, Release},
-    values::digest::Digest,
+use kimg_model::formats::{
+    update::{FORMAT, Manifest, Part, Release},
+    volume::verity::{self, Tree},
 };
 
 use super::job::Job;
@@ -24,15 +24,32 @@ pub fn write(job: &Job, root: &Root, mut boot_files: Vec<(&str, Vec<u8>)>, path:
         encoder.write_all(&serde_json::to_vec(job.objects)?)?;
         boot_files.push((Part::OBJECTS, encoder.finish()?));
     }
-    pack(Release::of(job.image).map_err(anyhow::Error::msg)?, root.hash, &root.path, &boot_files, path)
+    let manifest = Manifest {
+        format: FORMAT,
+        release: Release::of(job.image).map_err(anyhow::Error::msg)?,
+        root_hash: root.contents.os.hash,
+        parts: Vec::new(),
+        volumes: root.volumes.clone(),
+        chains: job.image.containers.iter().flat_map(|baked| baked.layers.chain_ids()).map(|id| id.short()).collect(),
+    };
+    pack(manifest, &root.path, boot_files, path)
 }
 
-fn pack(release: Release, root_hash: Digest, root: &Path, boot_files: &[(&str, Vec<u8>)], path: &Path) -> Result<()> {
-    let part = |name: &str, Pin { digest, size }| Part { name: name.to_owned(), size, digest };
-    let boot_parts =
-        boot_files.iter().map(|(name, bytes)| part(name, Pin { digest: Digest::of(bytes), size: bytes.len() as u64 }));
-    let parts = boot_parts.chain([part(Part::ROOT, Pin::of_file(root)?)]).collect();
-    let manifest = Manifest { format: FORMAT, release, root_hash, parts };
+/// Writes the update, with a list of parts in place of the manifest's own.
+fn pack(mut manifest: Manifest, root: &Path, mut files: Vec<(&str, Vec<u8>)>, path: &Path) -> Result<()> {
+    let mut all_hashes = Vec::new();
+    manifest.parts.clear();
+    for (name, bytes) in &files {
+        let hashes =
+            (*name != Part::OBJECTS).then(|| verity::block_hashes(&bytes[..], bytes.len() as u64)).transpose()?;
+        manifest
+            .parts
+            .push(Part { blocks_hash: hashes.as_deref().map(|it| Tree::over(it).root), ..Part::of(name, bytes) });
+        all_hashes.extend(verity::to_bytes(&hashes.unwrap_or_default()));
+    }
+    let Pin { digest, size } = Pin::of_file(root)?;
+    manifest.parts.extend([Part::of(Part::HASHES, &all_hashes), Part { digest, size, ..Part::of(Part::ROOT, b"") }]);
+    files.push((Part::HASHES, all_hashes));
     let (root_size, manifest) = (manifest.root_size(), serde_json::to_vec_pretty(&manifest)?);
 
     let mut tar = tar::Builder::new(BufWriter::with_capacity(1 << 20, File::create(path)?));
@@ -42,7 +59,7 @@ fn pack(release: Release, root_hash: Digest, root: &Path, boot_files: &[(&str, V
         header.set_mode(0o644);
         tar.append_data(&mut header, name, content)
     };
-    for (name, bytes) in [&(Manifest::FILE, manifest)].into_iter().chain(boot_files) {
+    for (name, bytes) in [&(Manifest::FILE, manifest)].into_iter().chain(&files) {
         append(name, bytes.len() as u64, &mut &bytes[..])?;
     }
     append(Part::ROOT, root_size, &mut File::open(root)?)?;
@@ -53,14 +70,15 @@ fn pack(release: Release, root_hash: Digest, root: &Path, boot_files: &[(&str, V
 pub fn write_signed(update: &UpdateFile, signer: &Signer, scratch: &Path, path: &Path) -> Result<()> {
     let folder = tempfile::tempdir_in(scratch)?;
     let unpacked = |name: &str| folder.path().join(name);
-    let Manifest { release, root_hash, parts, .. } = &update.manifest;
     (update.manifest.unpack(File::open(&update.path)?, |part| anyhow::Ok(File::create(unpacked(&part.name))?)))
         .with_context(|| update.path.display().to_string())?;
     let mut boot_files = BTreeMap::new();
-    for Part { name, .. } in parts.iter().filter(|part| part.name != Part::ROOT) {
+    for Part { name, .. } in
+        update.manifest.parts.iter().filter(|part| ![Part::ROOT, Part::HASHES].contains(&&*part.name))
+    {
         boot_files.insert(name.as_str(), fs_err::read(unpacked(name))?);
     }
     let (uki, for_grub) = signer.slot_kernel(boot_files.get("uki.efi").context("it has no kernel image")?)?;
     boot_files.extend([("uki.efi", uki), ("uki.efi.sig", for_grub)]);
-    pack(release.clone(), *root_hash, &unpacked(Part::ROOT), &Vec::from_iter(boot_files), path)
+    pack(update.manifest.clone(), &unpacked(Part::ROOT), Vec::from_iter(boot_files), path)
 }

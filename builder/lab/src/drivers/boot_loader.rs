@@ -1,14 +1,20 @@
 //! Emulates the A/B slots and the boot loader for a container node, so that it can be updated like a real machine.
 
-use std::path::{Path, PathBuf};
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use fs_err as fs;
 use kimg_base::{
-    atomic,
+    atomic, hashing,
     program::{self, Program},
 };
-use kimg_model::formats::update::{BootChoice, Slot};
+use kimg_model::formats::{
+    update::{BootChoice, Slot},
+    volume::{ESP_OFFSET, FIRST_SLOT_OFFSET},
+};
 
 use crate::{
     host::programs::MOUNT,
@@ -40,7 +46,7 @@ impl BootLoader {
     pub fn choose_root(&self, image: &Image) -> Result<Option<Mounted>> {
         let environment = self.folder.join(BootChoice::FILE);
         if !environment.exists() {
-            self.create_slots(image.description.disk.slot_size)?;
+            self.create_slots(image)?;
         }
         let BootChoice { default, trial } = BootChoice::parse(&fs::read(&environment)?);
         atomic::write(&environment, BootChoice::only(default).block(), atomic::PUBLIC)?;
@@ -53,18 +59,19 @@ impl BootLoader {
         self.boot(default)
     }
 
-    fn create_slots(&self, slot_size: u64) -> Result<()> {
-        fs::create_dir_all(&self.folder)?;
+    fn create_slots(&self, image: &Image) -> Result<()> {
+        copy_boot_files(&image.raw()?, &self.folder.join(Slot::A.folder())).context("cannot read the disk's ESP")?;
         for slot in Slot::BOTH {
-            fs::File::create(self.folder.join(slot.partition_label()))?.set_len(slot_size)?;
+            fs::File::create(self.folder.join(slot.partition_label()))?.set_len(image.description.disk.slot_size)?;
         }
         atomic::write(&self.folder.join(BootChoice::FILE), BootChoice::default().block(), atomic::PUBLIC)
     }
 
     fn boot(&self, slot: Slot) -> Result<Option<Mounted>> {
         fs::write(self.folder.join("running"), slot.to_string())?;
-        let is_shared = slot == Slot::A && !self.folder.join(slot.folder()).exists();
-        (!is_shared).then(|| mount(&self.folder.join(slot.partition_label()), &self.mount_point)).transpose()
+        let partition = self.folder.join(slot.partition_label());
+        let is_shared = slot == Slot::A && fs::metadata(&partition)?.blocks() == 0;
+        (!is_shared).then(|| mount(&partition, &self.mount_point)).transpose()
     }
 
     pub fn wants_restart(&self) -> bool {
@@ -74,6 +81,20 @@ impl BootLoader {
     pub fn cancel_restart(&self) {
         fs::remove_file(self.folder.join(RESTART)).ok();
     }
+}
+
+/// The node reads its kernel arguments from these files, and builds the next slot's from them.
+fn copy_boot_files(raw: &Path, to: &Path) -> Result<()> {
+    let esp = fscommon::StreamSlice::new(fs::File::open(raw)?, ESP_OFFSET, FIRST_SLOT_OFFSET)?;
+    let esp = fatfs::FileSystem::new(esp, fatfs::FsOptions::new())?;
+    fs::create_dir_all(to)?;
+    for entry in esp.root_dir().open_dir(&Slot::A.folder())?.iter() {
+        let entry = entry?;
+        if let Some(name) = Path::new(&entry.file_name()).file_name().filter(|_| entry.is_file()) {
+            hashing::copy(entry.to_file(), fs::File::create(to.join(name))?)?;
+        }
+    }
+    Ok(())
 }
 
 fn mount(partition: &Path, at: &Path) -> Result<Mounted> {

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use fs_err as fs;
 use kimg_base::{
     atomic,
-    program::{self, Program, QEMU_IMG},
+    program::{self, Program},
 };
 use kimg_model::values::{digest::Digest, json::merge_json};
 use serde_json::{Value, json};
@@ -49,7 +49,8 @@ pub fn start(node: Node, image: &Image) -> Result<Process> {
     fs::set_permissions(node.disk().join("var"), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
     let updated = BootLoader::of(node).choose_root(image)?;
     let root = updated.as_ref().map_or_else(|| mount_root(image), |mounted| Ok(mounted.0.clone()))?;
-    atomic::write(&node.file("config.json"), specification(node, &root)?.to_string(), atomic::PRIVATE)?;
+    let shared_disk = updated.is_none().then(|| image.raw()).transpose()?;
+    atomic::write(&node.file("config.json"), specification(node, &root, shared_disk)?.to_string(), atomic::PRIVATE)?;
 
     // The node inherits this output and outlives this command, so it must be a file and not a pipe.
     let log = fs::File::create(node.file("console.log"))?.into_file();
@@ -73,17 +74,7 @@ fn mount_root(image: &Image) -> Result<PathBuf> {
     if root.join("usr").exists() {
         return Ok(root);
     }
-    let raw = image.folder.join(format!("{}.raw", image.description.image.name));
-    if !raw.exists() {
-        let draft = raw.with_extension("draft");
-        program::run(
-            QEMU_IMG
-                .command()?
-                .args(["convert", "-f", "qcow2", "-O", "raw"])
-                .args([&raw.with_extension("qcow2"), &draft]),
-        )?;
-        fs::rename(draft, &raw)?;
-    }
+    let raw = image.raw()?;
     fs::create_dir_all(&root)?;
     let disk = image.description.disk;
     let options = format!("ro,loop,offset={},sizelimit={}", disk.root_offset, disk.hash_offset);
@@ -92,8 +83,8 @@ fn mount_root(image: &Image) -> Result<PathBuf> {
     Ok(root)
 }
 
-/// Returns the OCI runtime configuration of a node.
-fn specification(node: Node, root: &Path) -> Result<Value> {
+/// Returns the OCI runtime configuration of a node. `shared_disk` is the disk whose slot A it boots, if it has none of its own.
+fn specification(node: Node, root: &Path, shared_disk: Option<PathBuf>) -> Result<Value> {
     let capabilities = capabilities()?;
     let lab_id = Digest::of(node.lab.path.as_os_str().as_encoded_bytes()).short();
     let mut specification: Value = serde_json::from_str(kimg_model::asset!("lab/container.json"))?;
@@ -115,6 +106,7 @@ fn specification(node: Node, root: &Path) -> Result<Value> {
         // This is under /dev because systemd does not unmount anything there during shutdown.
         bind(BootLoader::of(node).folder, "/dev/kimg-disk", "rw"),
     ];
+    let binds = binds.into_iter().chain(shared_disk.map(|disk| bind(disk, "/dev/kimg-image", "ro")));
     specification["mounts"].as_array_mut().context("the container configuration has no `mounts`")?.extend(binds);
     Ok(specification)
 }

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use fs_err as fs;
-use kimg_base::{atomic, hashing, output::description::Description, program};
+use kimg_base::{atomic, hashing, output::description::Description, program, program::QEMU_IMG};
 
 use super::lab::Lab;
 
@@ -25,6 +25,22 @@ impl Image {
         disks
             .find(|(disk, _)| disk.is_file())
             .with_context(|| format!("{} contains no disk; build with `--format qcow2` or `raw`", output.display()))
+    }
+
+    /// Returns the raw disk, which is converted from the qcow2 disk if need be.
+    pub fn raw(&self) -> Result<PathBuf> {
+        let raw = self.folder.join(format!("{}.raw", self.description.image.name));
+        if !raw.exists() {
+            let draft = raw.with_extension("draft");
+            program::run(
+                QEMU_IMG
+                    .command()?
+                    .args(["convert", "-f", "qcow2", "-O", "raw"])
+                    .args([&raw.with_extension("qcow2"), &draft]),
+            )?;
+            fs::rename(draft, &raw)?;
+        }
+        Ok(raw)
     }
 
     /// Adds an output folder's disk to the lab unless it is there already, and returns the folder that it is in.

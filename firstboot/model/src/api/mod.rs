@@ -19,4 +19,5 @@ pub mod rotation;
 pub mod routes;
 pub mod settings;
 pub mod status;
+pub mod transfer;
 pub mod update;

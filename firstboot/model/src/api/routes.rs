@@ -20,6 +20,7 @@ use super::{
     rotation::{RotationOutlook, StoredSecret},
     settings::Offer,
     status::{NodeStatus, WorkloadHealth},
+    transfer::{RangeRequest, TransferProgress, TransferRequest},
     update::{ImageNames, TrialRequest, UpdateStatus},
 };
 use crate::{
@@ -28,6 +29,7 @@ use crate::{
         snapshot::SnapshotName,
     },
     values::{
+        digest::Digest,
         etcd_ids::ClusterId,
         name::Name,
         problem::{Code, Problem},
@@ -92,8 +94,16 @@ routes! {
     GetUpdate: Get "/v1/update" by Reader, () => UpdateStatus;
     /// The request is the signed manifest on one line, followed by the update file.
     StageUpdate: Put "/v1/update" by Operator, Stream => ();
+    /// Returns once the node has taken all that it can from its own disk and from other nodes.
+    BeginTransfer: Post "/v1/update/transfer" by Operator, TransferRequest => TransferProgress;
+    /// The request is the packed answer to what the node last wanted.
+    SendRanges: Put "/v1/update/transfer" by Operator, Stream => TransferProgress;
+    /// Returns a packed answer.
+    FetchRanges: Post "/v1/update/ranges" by Nodes, RangeRequest => Stream;
+    /// Makes the node run the staged workloads of this image. Its agent restarts.
+    SwitchWorkloads: Post "/v1/update/workloads" by Operator, Digest => ();
     BeginTrial: Post "/v1/update/trial" by Operator, TrialRequest => ();
-    /// Copies these container images for the staged update, which does not bake them.
+    /// Keeps these container images, and all pulled ones, when the node moves to the staged update.
     KeepImages: Post "/v1/update/kept-images" by Operator, ImageNames => ();
     /// Deletes the container images that were kept from earlier images, except these.
     ReleaseImages: Post "/v1/update/released-images" by Operator, ImageNames => ();
@@ -170,7 +180,7 @@ pub fn authorise(caller: &Grant, method: &str, path: &str) -> Result<Route, Prob
 impl Route {
     /// Whether the request body is a [`Stream`].
     pub fn streams(self) -> bool {
-        matches!(self, Self::StageUpdate | Self::PrepareSnapshot)
+        matches!(self, Self::StageUpdate | Self::SendRanges | Self::PrepareSnapshot)
     }
 
     /// Whether the route is also served on the port that pods may reach.
@@ -178,9 +188,10 @@ impl Route {
         matches!(self, Self::FetchMetrics | Self::ListScrapeTargets)
     }
 
-    /// Whether the route changes nothing, and is called over and over.
+    /// Whether the route is called over and over, and either changes nothing or continues an earlier call.
     pub fn is_polled(self) -> bool {
-        self == Self::LogIn || TABLE.iter().any(|row| row.route == self && row.access == Access::Reader)
+        matches!(self, Self::LogIn | Self::SendRanges)
+            || TABLE.iter().any(|row| row.route == self && row.access == Access::Reader)
     }
 }
 
@@ -194,8 +205,14 @@ mod tests {
     #[test]
     fn every_kind_of_caller_reaches_only_the_routes_that_it_needs() {
         let example = Example::new(serde_json::json!({}));
-        let of_any_node =
-            [R::FetchSettings, R::ReportHistory, R::FetchPolicy, R::CheckRemoval, R::ListRevokedDelegates];
+        let of_any_node = [
+            R::FetchSettings,
+            R::ReportHistory,
+            R::FetchPolicy,
+            R::CheckRemoval,
+            R::ListRevokedDelegates,
+            R::FetchRanges,
+        ];
         let of_nodes = [&of_any_node[..], &[R::GetFoundingRecord, R::Join]].concat();
         let of_operator = Vec::from_iter(TABLE.iter().map(|row| row.route).filter(|route| !of_nodes.contains(route)));
         let reader = [
@@ -218,6 +235,9 @@ mod tests {
             R::CheckReset,
             R::LogIn,
             R::StageUpdate,
+            R::BeginTransfer,
+            R::SendRanges,
+            R::SwitchWorkloads,
             R::BeginTrial,
             R::KeepImages,
             R::ReleaseImages,

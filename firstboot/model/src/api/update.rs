@@ -19,12 +19,18 @@ pub struct UpdateStatus {
     pub running: Release,
     pub slot: Slot,
     pub slot_size: u64,
-    /// The image in the idle slot, if it has been verified and not yet booted.
+    /// The image that the node has received and verified, and does not run yet.
     pub staged: Option<Digest>,
     pub phase: Phase,
     /// The container images that the node has kept from earlier images.
     #[serde(default)]
     pub kept_images: ImageNames,
+    /// The update that other nodes can fetch from this one, by the digest of its `update.json`.
+    #[serde(default)]
+    pub shares: Option<Digest>,
+    /// Whether the node cannot read the catalog of its workloads. The update that it runs repairs that.
+    #[serde(default)]
+    pub has_damaged_workloads: bool,
     /// Present only if the node is an etcd voter and etcd has quorum.
     pub etcd: Option<ServingMember>,
 }

@@ -10,3 +10,4 @@ pub mod payload;
 pub mod pki;
 pub mod snapshot;
 pub mod update;
+pub mod volume;

@@ -3,8 +3,9 @@
 //! It runs as a service of its own, so that containers restart while the agent is down. `docs/architecture.md` says why
 //! containerd's own snapshotters would not do.
 
-pub mod kept;
 mod layer;
+mod mounts;
+pub mod served;
 mod snapshot;
 mod store;
 #[cfg(test)]
@@ -16,28 +17,35 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use kimg_model::formats::image::{Image, LAYERS_DIR};
+use kimg_model::formats::image::LAYERS_DIR;
 use prost::Message;
 
-use self::{snapshot::Kind, store::Store};
+use self::{
+    snapshot::Kind,
+    store::{Sources, Store},
+};
 use super::{
     grpc::{Containerd, Status},
     grpc_server,
     snapshot_api::{Info, Infos, Mounts, Request, SERVICE, UpdateRequest},
 };
-use crate::state::paths::CONTAINERD_DATA;
+use crate::state::{
+    images::ImageState,
+    paths::{CONTAINERD_DATA, LAYER_MOUNTS},
+};
 
 /// Where `kimg-snapshotter.socket` listens.
 const SOCKET: &str = "/run/kimg-snapshotter.sock";
 
 /// Returns the folder for pulled layers and for what containers write, which is among containerd's own data.
-pub fn store_in(containerd_folder: impl AsRef<Path>) -> PathBuf {
-    containerd_folder.as_ref().join("io.containerd.snapshotter.v1.kimg")
+pub fn store() -> PathBuf {
+    Path::new(CONTAINERD_DATA).join("io.containerd.snapshotter.v1.kimg")
 }
 
 /// Answers containerd's calls for ever.
-pub fn serve(listener: UnixListener, image: &Image) -> Result<()> {
-    serve_store(listener, Store::new(&store_in(CONTAINERD_DATA), Path::new(LAYERS_DIR), &image.containers))
+pub fn serve(listener: UnixListener, os: &ImageState) -> Result<()> {
+    let sources = Sources { root_layers: LAYERS_DIR.into(), mounts: LAYER_MOUNTS.into(), served: os.served_layers() };
+    serve_store(listener, Store::new(&store(), sources))
 }
 
 /// Has the running snapshotter delete the layers that nothing needs. containerd asks only after it has removed a snapshot.
@@ -53,9 +61,11 @@ fn answer(store: &Store, path: &str, request: &[u8]) -> Result<Vec<u8>> {
     let method = path.strip_prefix(&format!("/{SERVICE}/")).context(Status::Unimplemented)?;
     let info = |name, kind: Kind| Info { name, kind: kind as i32, ..Info::default() };
     let stat = |name: String| store.kind(&name).map(|kind| Infos { infos: vec![info(name, kind)] }.encode_to_vec());
-    // containerd keeps the labels itself, so there is nothing to update.
+    // containerd keeps the labels itself. It must be able to change those of a snapshot whose layers have vanished.
     if method == "Update" {
-        return stat(UpdateRequest::decode(request)?.info.unwrap_or_default().name);
+        let name = UpdateRequest::decode(request)?.info.unwrap_or_default().name;
+        let kind = store.kind(&name).unwrap_or(Kind::Committed);
+        return Ok(Infos { infos: vec![info(name, kind)] }.encode_to_vec());
     }
     let Request { key, other, labels, .. } = Request::decode(request)?;
     let create = |kind| store.create(&key, kind, Some(&*other).filter(|parent| !parent.is_empty()), &labels);

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use kimg_model::formats::image::LAYER_FILES;
 use serde::{Deserialize, Serialize};
 
 use crate::containerd::snapshot_api::{Labels, Mount};
@@ -27,11 +28,13 @@ pub struct Snapshot {
     pub folder: String,
     pub below: Stack,
     pub id_mapping: Option<IdMapping>,
+    /// The baked snapshot that this one was made on. containerd knows that one for as long as it knows this one.
+    pub baked_parent: Option<String>,
 }
 
-/// The folders of a snapshot's lower layers, lowest first. They are all in one place, because containerd maps a pod's
-/// user namespace onto only the one file system that contains them all.
-#[derive(Serialize, Deserialize)]
+/// The folders of a snapshot's lower layers, lowest first. Either all are baked, or all are in the store, so that a
+/// pulled image outlasts the baked layers that it was built on.
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Stack {
     pub is_baked: bool,
@@ -45,17 +48,19 @@ pub struct IdMapping {
     groups: String,
 }
 
-/// The two folders that contain layers.
+/// The three folders that contain layers.
 pub struct Places {
     pub stored: PathBuf,
     /// A link beside `stored`. To read an image's users, containerd stacks the container's own folder on its layers,
     /// and needs all those paths to start alike.
     pub baked: PathBuf,
+    /// Another such link, to the mounted volumes. Its name is short, because a mount's options must fit in 4 KiB.
+    pub volumes: PathBuf,
 }
 
 impl Places {
     pub fn of(store: &Path) -> Self {
-        Self { stored: store.join("layers"), baked: store.join("baked") }
+        Self { stored: store.join("layers"), baked: store.join("baked"), volumes: store.join("v") }
     }
 
     pub fn files(&self, folder: &str) -> PathBuf {
@@ -67,9 +72,15 @@ impl Places {
         self.stored.join(folder).join("work")
     }
 
+    /// Returns a baked layer's files. If it is a volume, that must be mounted.
+    pub fn baked_files(&self, folder: &str) -> PathBuf {
+        let in_volume = self.volumes.join(folder).join(LAYER_FILES);
+        if in_volume.exists() { in_volume } else { self.baked.join(folder) }
+    }
+
     /// Returns the paths of the layers, highest first.
     pub fn lower(&self, stack: &Stack) -> Vec<PathBuf> {
-        let path = |folder: &String| if stack.is_baked { self.baked.join(folder) } else { self.files(folder) };
+        let path = |folder: &String| if stack.is_baked { self.baked_files(folder) } else { self.files(folder) };
         stack.folders.iter().rev().map(path).collect()
     }
 }
@@ -77,6 +88,11 @@ impl Places {
 impl IdMapping {
     pub fn from_labels(labels: &Labels) -> Option<Self> {
         Some(Self { users: labels.get(UID_MAPPING)?.clone(), groups: labels.get(GID_MAPPING)?.clone() })
+    }
+
+    pub fn mount_arguments(&self) -> impl Iterator<Item = String> {
+        let kinds = [("users", &self.users), ("groups", &self.groups)].into_iter();
+        kinds.flat_map(|(kind, ranges)| ranges.split(',').map(move |range| format!("--map-{kind}={range}")))
     }
 
     /// Returns the node's user and group that are root in the pod.
@@ -88,15 +104,16 @@ impl IdMapping {
 }
 
 impl Snapshot {
-    pub fn mount(&self, places: &Places) -> Mount {
+    /// `lower` has the paths of the layers below, highest first.
+    pub fn mount(&self, places: &Places, lower: &[PathBuf]) -> Mount {
         let text = |path: &Path| path.display().to_string();
-        let (own, lower) = (text(&places.files(&self.folder)), places.lower(&self.below));
+        let own = text(&places.files(&self.folder));
         let mapping = self.id_mapping.iter();
         let mut options =
             Vec::from_iter(mapping.flat_map(|it| [format!("uidmap={}", it.users), format!("gidmap={}", it.groups)]));
         let is_writable = self.kind == Kind::Active;
         // overlayfs needs at least two folders.
-        let only = match &lower[..] {
+        let only = match lower {
             [] => Some(own.clone()),
             [only] if !is_writable => Some(text(only)),
             _ => None,

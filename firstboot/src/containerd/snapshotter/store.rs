@@ -3,7 +3,7 @@
 //! A baked layer has no record. Its snapshot is known by the chain id in its name.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     fs::Permissions,
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
@@ -12,46 +12,60 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use fs_err as fs;
-use kimg_model::{formats::image::BakedImage, values::digest::Digest};
+use kimg_model::values::digest::Digest;
 
 use super::{
-    kept::Kept,
     layer::{copy_layer, disk_usage},
+    mounts::Mounts,
+    served::Follower,
     snapshot::{IdMapping, Kind, Places, Snapshot, Stack},
 };
 use crate::{
     containerd::{
         grpc::Status,
-        snapshot_api::{BAKED_KEY_PREFIX, Labels, Mount, Usage},
+        snapshot_api::{BAKED_KEY_PREFIX, COPY_KEY_PREFIX, Labels, Mount, Usage},
     },
-    system::files::{self, delete_trees, entries},
+    system::{
+        files::{self, delete_trees, entries},
+        room,
+    },
 };
 
 /// The start of the key of a snapshot into which containerd unpacks a pulled layer.
 const UNPACK_KEY_PREFIX: &str = "extract";
 
+/// Where the baked layers come from.
+pub struct Sources {
+    /// The folder with the root's own layers.
+    pub root_layers: PathBuf,
+    /// The folder in memory where volumes are mounted.
+    pub mounts: PathBuf,
+    /// The file that lists them all.
+    pub served: PathBuf,
+}
+
 pub struct Store {
     records: PathBuf,
     trash: PathBuf,
     places: Places,
-    kept: Kept,
-    baked_layers: PathBuf,
-    /// The folders of each baked layer and those below it, by chain id.
-    baked: BTreeMap<String, Vec<String>>,
+    sources: Sources,
+    served: Follower,
+    mounts: Mounts,
     /// Held while records change, and while unused folders are picked.
     changing: Mutex<()>,
     copying: Mutex<()>,
 }
 
 impl Store {
-    pub fn new(folder: &Path, baked_layers: &Path, images: &[BakedImage]) -> Self {
+    pub fn new(folder: &Path, sources: Sources) -> Self {
+        let places = Places::of(folder);
         Self {
             records: folder.join("records"),
             trash: folder.join("trash"),
-            places: Places::of(folder),
-            kept: Kept::of(folder),
-            baked_layers: baked_layers.to_owned(),
-            baked: images.iter().flat_map(stacks).collect(),
+            served: Follower::new(sources.served.clone()),
+            mounts: Mounts::new(places.volumes.clone()),
+            places,
+            sources,
             changing: Mutex::default(),
             copying: Mutex::default(),
         }
@@ -60,15 +74,40 @@ impl Store {
     pub fn kind(&self, name: &str) -> Result<Kind> {
         match self.read(name)? {
             Some(snapshot) => Ok(snapshot.kind),
-            None => self.baked_folders(name).map(|_| Kind::Committed),
+            None => self.stack_of(name).map(|_| Kind::Committed),
         }
     }
 
     pub fn mount(&self, name: &str) -> Result<Mount> {
-        Ok(self.get(name)?.mount(&self.places))
+        self.mount_of(&self.get(name)?)
     }
 
-    /// Returns the snapshots that have a record.
+    fn mount_of(&self, snapshot: &Snapshot) -> Result<Mount> {
+        self.provide(&snapshot.below)?;
+        let mut lower = self.places.lower(&snapshot.below);
+        let spans_volumes = lower.len() > 1 && lower.iter().any(|layer| layer.starts_with(&self.places.volumes));
+        if let Some(mapping) = snapshot.id_mapping.as_ref().filter(|_| spans_volumes) {
+            lower = self.mounts.view(&snapshot.folder, &lower, mapping)?;
+        }
+        Ok(snapshot.mount(&self.places, &lower))
+    }
+
+    /// Makes sure that the paths of these layers lead to their files.
+    fn provide(&self, stack: &Stack) -> Result<()> {
+        // Layers contain setuid programs, which must be out of reach of the node's users.
+        for folder in [&self.places.stored, &self.records, &self.trash, &self.sources.mounts] {
+            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        }
+        for (link, target) in
+            [(&self.places.baked, &self.sources.root_layers), (&self.places.volumes, &self.sources.mounts)]
+        {
+            fs::os::unix::fs::symlink(target, link)
+                .or_else(|error| if link.is_symlink() { Ok(()) } else { Err(error) })?;
+        }
+        if stack.is_baked { self.mounts.provide(&stack.folders, &self.served.index()) } else { Ok(()) }
+    }
+
+    /// Returns the snapshots that have a record. containerd removes those that it does not know.
     pub fn list(&self) -> Result<Vec<Snapshot>> {
         let mut snapshots = Vec::new();
         for record in entries(&self.records)?.iter().filter(|path| path.extension().is_some()) {
@@ -82,25 +121,52 @@ impl Store {
         if client_key(name).starts_with(BAKED_KEY_PREFIX) {
             return Ok(None);
         }
+        if let Some(parent) = parent.filter(|_| client_key(name).starts_with(COPY_KEY_PREFIX)) {
+            return self.adopt(parent, name).map(|()| None);
+        }
+        let mut below = parent.map_or(Ok(Stack { is_baked: false, folders: Vec::new() }), |it| self.stack_of(it))?;
+        self.provide(&below)?;
         let changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
         ensure!(self.read(name)?.is_none(), Status::AlreadyExists);
-        let (mut below, id_mapping) = (self.stack_on(parent)?, IdMapping::from_labels(labels));
+        let id_mapping = IdMapping::from_labels(labels);
         let folder = self.make_folder(&below, id_mapping.as_ref())?;
+        let baked_parent = parent.filter(|_| below.is_baked).map(str::to_owned);
         // Commit would make the copies too, but containerd can write nothing else during that call.
         let needs_copies = below.is_baked && client_key(name).starts_with(UNPACK_KEY_PREFIX);
         below.is_baked &= !needs_copies;
-        let snapshot = Snapshot { name: name.to_owned(), kind, folder, below, id_mapping };
+        let snapshot = Snapshot { name: name.to_owned(), kind, folder, below, id_mapping, baked_parent };
         self.write(&snapshot)?;
         drop(changing);
         if needs_copies {
-            self.copy_baked_layers(&snapshot)?;
+            self.copy_baked_layers(name, &snapshot.below.folders)?;
         }
-        Ok(Some(snapshot.mount(&self.places)))
+        self.mount_of(&snapshot).map(Some)
+    }
+
+    /// Copies a baked snapshot into the store, for the next OS, which lacks it. From then on it is like a pulled one.
+    fn adopt(&self, name: &str, draft: &str) -> Result<()> {
+        let stack = self.stack_of(name)?;
+        let Some((folder, below)) = stack.folders.split_last().filter(|_| stack.is_baked) else { return Ok(()) };
+        self.provide(&stack)?;
+        let missing = stack.folders.iter().filter(|folder| !self.places.files(folder).exists());
+        let needed = missing.map(|folder| disk_usage(self.places.baked_files(folder)).bytes).sum();
+        room::check(&self.places.stored, needed).context(Status::ResourceExhausted)?;
+        self.mounts.note_copy()?;
+        // The record of a draft keeps the copies until they are whole.
+        let record = |name, kind| {
+            let (folder, below) = (folder.clone(), Stack { is_baked: false, folders: below.to_vec() });
+            let _changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
+            self.write(&Snapshot { name, kind, folder, below, id_mapping: None, baked_parent: None })
+        };
+        record(draft.to_owned(), Kind::View)?;
+        self.copy_baked_layers(draft, &stack.folders)?;
+        record(name.to_owned(), Kind::Committed)?;
+        self.remove(draft)
     }
 
     pub fn commit(&self, name: &str, active: &str) -> Result<()> {
         if client_key(active).starts_with(BAKED_KEY_PREFIX) {
-            return self.baked_folders(name).map(drop).or_else(|_| self.record_kept(name));
+            return self.stack_of(name).map(drop);
         }
         let changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
         let mut snapshot = self.get(active)?;
@@ -110,26 +176,9 @@ impl Store {
         self.write(&snapshot)?;
         drop(changing);
         if needs_copies {
-            self.copy_baked_layers(&snapshot)?;
+            self.copy_baked_layers(name, &snapshot.below.folders)?;
         }
         self.remove(active)
-    }
-
-    /// Records the snapshot of a kept layer. From then on it is like a pulled one, and stays while anything needs it.
-    fn record_kept(&self, name: &str) -> Result<()> {
-        let _changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut folders = self
-            .kept
-            .images()
-            .iter()
-            .flat_map(stacks)
-            .find(|(id, _)| id == client_key(name))
-            .unzip()
-            .1
-            .unwrap_or_default();
-        let folder = folders.pop().ok_or(Status::NotFound).with_context(|| format!("snapshot {name}"))?;
-        let below = Stack { is_baked: false, folders };
-        self.write(&Snapshot { name: name.to_owned(), kind: Kind::Committed, folder, below, id_mapping: None })
     }
 
     /// Removes a snapshot's record. [`Self::clean_up`] removes its files.
@@ -142,11 +191,19 @@ impl Store {
         Ok(())
     }
 
-    /// Deletes the folders that no record and no kept image names.
+    /// Deletes the folders that no record names, and the mounts that nothing needs.
     pub fn clean_up(&self) -> Result<()> {
-        let changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut used = BTreeSet::from_iter(self.list()?.iter().flat_map(Snapshot::stored_folders).cloned());
-        used.extend(self.kept.images().iter().flat_map(BakedImage::layer_folders));
+        let (changing, served) = (self.changing.lock().unwrap_or_else(PoisonError::into_inner), self.served.index());
+        let mut snapshots = self.list()?;
+        // A copy that was made for an earlier upgrade is needless once its layers are baked again.
+        let is_baked_again =
+            |it: &mut Snapshot| served.stacks.get(client_key(&it.name)).and_then(|all| all.last()) == Some(&it.folder);
+        for copy in snapshots.extract_if(.., |it| is_baked_again(it) && !self.mounts.has_copied()) {
+            fs::remove_file(self.record(&copy.name))?;
+            fs::File::open(&self.records)?.sync_all()?;
+        }
+        let used = BTreeSet::from_iter(snapshots.iter().flat_map(Snapshot::stored_folders).cloned());
+        self.mounts.clean_up(&served, &used)?;
         let is_used = |path: &PathBuf| path.file_stem().and_then(|it| it.to_str()).is_some_and(|it| used.contains(it));
         let unused = Vec::from_iter(entries(&self.places.stored)?.into_iter().filter(|folder| !is_used(folder)));
         // A copy's name may be needed again at once, so folders are moved away first. On a full disk that can fail.
@@ -160,29 +217,29 @@ impl Store {
     pub fn usage(&self, name: &str) -> Result<Usage> {
         match self.read(name)? {
             Some(snapshot) => Ok(disk_usage(self.places.files(&snapshot.folder))),
-            None => self.baked_folders(name).map(|_| Usage::default()),
+            None => self.stack_of(name).map(|_| Usage::default()),
         }
     }
 
-    fn stack_on(&self, parent: Option<&str>) -> Result<Stack> {
-        let Some(parent) = parent else { return Ok(Stack { is_baked: false, folders: Vec::new() }) };
-        let Some(Snapshot { kind, folder, mut below, .. }) = self.read(parent)? else {
-            return Ok(Stack { is_baked: true, folders: self.baked_folders(parent)?.to_vec() });
-        };
-        ensure!(kind == Kind::Committed, "the parent {parent} is not committed");
-        below.folders.push(folder);
-        Ok(below)
+    /// Returns the layers of a committed snapshot, its own included.
+    fn stack_of(&self, name: &str) -> Result<Stack> {
+        let (record, served) = (self.read(name)?, self.served.index());
+        if let Some(folders) = served.stacks.get(client_key(name)) {
+            return Ok(Stack { is_baked: true, folders: folders.clone() });
+        }
+        if let Some(Snapshot { kind, folder, mut below, .. }) = record {
+            ensure!(kind == Kind::Committed, "the parent {name} is not committed");
+            below.folders.push(folder);
+            return Ok(below);
+        }
+        // A layer that is no longer baked lives on in the copies that a pull has made.
+        let has_copies = |it: &Snapshot| it.kind == Kind::Committed && it.baked_parent.as_deref() == Some(name);
+        let child = self.list()?.into_iter().find(has_copies).ok_or(Status::NotFound);
+        Ok(child.with_context(|| format!("snapshot {name}"))?.below)
     }
 
     /// Makes a snapshot's folder, and returns its name. That is short, because a mount's options must fit in 4 KiB.
     fn make_folder(&self, below: &Stack, id_mapping: Option<&IdMapping>) -> Result<String> {
-        // Layers contain setuid programs, which must be out of reach of the node's users.
-        for folder in [&self.places.stored, &self.records, &self.trash] {
-            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        }
-        if !self.places.baked.is_symlink() {
-            fs::os::unix::fs::symlink(&self.baked_layers, &self.places.baked)?;
-        }
         let folder = tempfile::Builder::new().prefix("").tempdir_in(&self.places.stored)?.keep();
         let name = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let files = self.places.files(&name);
@@ -200,11 +257,10 @@ impl Store {
         Ok(name)
     }
 
-    /// Copies the baked layers below a pulled one into the store, which keeps a [`Stack`] in one place.
-    fn copy_baked_layers(&self, snapshot: &Snapshot) -> Result<()> {
+    /// Copies baked layers into the store, for the snapshot `name`, whose record names them already.
+    fn copy_baked_layers(&self, name: &str, folders: &[String]) -> Result<()> {
         let _copying = self.copying.lock().unwrap_or_else(PoisonError::into_inner);
-        let missing =
-            Vec::from_iter(snapshot.below.folders.iter().filter(|folder| !self.places.files(folder).exists()));
+        let missing = Vec::from_iter(folders.iter().filter(|folder| !self.places.files(folder).exists()));
         if missing.is_empty() {
             return Ok(());
         }
@@ -213,7 +269,7 @@ impl Store {
             delete_trees(&Vec::from_iter(missing.iter().copied().map(draft)))?;
             for folder in &missing {
                 fs::create_dir(draft(folder))?;
-                copy_layer(&self.places.baked.join(folder), &draft(folder).join("fs"))?;
+                copy_layer(&self.places.baked_files(folder), &draft(folder).join("fs"))?;
             }
             let stored = std::fs::File::open(&self.places.stored)?;
             nix::unistd::syncfs(&stored)?;
@@ -221,12 +277,7 @@ impl Store {
             anyhow::Ok(stored.sync_all()?)
         };
         // containerd knows nothing of a snapshot that failed, and the unfinished copy may be what fills the disk.
-        copy_all().inspect_err(|_| drop(self.remove(&snapshot.name).and_then(|()| self.clean_up())))
-    }
-
-    fn baked_folders(&self, name: &str) -> Result<&[String]> {
-        let folders = self.baked.get(client_key(name)).ok_or(Status::NotFound);
-        Ok(folders.with_context(|| format!("snapshot {name}"))?)
+        copy_all().inspect_err(|_| drop(self.remove(name).and_then(|()| self.clean_up())))
     }
 
     fn record(&self, name: &str) -> PathBuf {
@@ -244,12 +295,6 @@ impl Store {
     fn write(&self, snapshot: &Snapshot) -> Result<()> {
         files::write(self.record(&snapshot.name), serde_json::to_vec(snapshot)?, files::PRIVATE).map(drop)
     }
-}
-
-/// Returns the chain id of each of an image's layers, with the folders of that layer and those below it.
-fn stacks(image: &BakedImage) -> impl Iterator<Item = (String, Vec<String>)> + use<> {
-    let (chain_ids, folders) = (image.chain_ids().into_iter().enumerate(), image.layer_folders());
-    chain_ids.map(move |(height, chain_id)| (chain_id.to_string(), folders[..=height].to_vec()))
 }
 
 /// Returns the key that containerd's client chose. containerd puts `NAMESPACE/NUMBER/` before it.

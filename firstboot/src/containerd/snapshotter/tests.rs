@@ -1,18 +1,11 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use fs_err as fs;
-use kimg_model::{
-    formats::image::{BakedImage, Blob},
-    values::digest::Digest,
-};
+use kimg_model::{formats::image::Layers, values::digest::Digest};
 use proptest::{prelude::*, test_runner::RngSeed};
 use tempfile::TempDir;
 
-use super::{
-    kept::{Baked, Kept},
-    snapshot::*,
-    *,
-};
+use super::{served::Served, snapshot::*, *};
 use crate::{
     containerd::{
         Containerd,
@@ -24,22 +17,15 @@ use crate::{
 /// A store, and one baked image. Each of its layers has a file `name` with the layer's height.
 struct Node {
     folder: TempDir,
-    image: BakedImage,
+    layers: Layers,
 }
 
 impl Node {
     fn with_layers(count: usize) -> Self {
-        let blob = Blob { media_type: String::new(), digest: Digest::of(""), size: 0 };
-        let image = BakedImage {
-            names: Vec::new(),
-            target: blob.clone(),
-            inner_indexes: Vec::new(),
-            manifest: blob.clone(),
-            config: blob,
-            layers: (0..count).map(|height| Digest::of(height.to_string())).collect(),
-        };
-        let node = Self { folder: TempDir::new().unwrap(), image };
-        for (height, folder) in node.image.layer_folders().iter().enumerate() {
+        let layers = Layers((0..count).map(|height| Digest::of(height.to_string())).collect());
+        let node = Self { folder: TempDir::new().unwrap(), layers };
+        node.serve(true);
+        for (height, folder) in node.layers.folders().iter().enumerate() {
             fs::create_dir_all(node.path("baked").join(folder)).unwrap();
             fs::write(node.path("baked").join(folder).join("name"), height.to_string()).unwrap();
         }
@@ -51,11 +37,24 @@ impl Node {
     }
 
     fn store(&self) -> Store {
-        Store::new(&self.path("store"), &self.path("baked"), std::slice::from_ref(&self.image))
+        let sources =
+            Sources { root_layers: self.path("baked"), mounts: self.path("mounts"), served: self.path("served") };
+        Store::new(&self.path("store"), sources)
+    }
+
+    fn serve(&self, has_image: bool) {
+        let stacks = has_image.then(|| self.layers.clone()).into_iter().collect();
+        Served { stacks, ..Served::default() }.save(&self.path("served")).unwrap();
+    }
+
+    fn reboot(&self, has_image: bool) {
+        self.serve(has_image);
+        fs::remove_dir_all(self.path("mounts")).unwrap();
+        self.store().clean_up().unwrap();
     }
 
     fn baked(&self) -> String {
-        format!("k8s.io/2/{}", self.image.chain_ids().pop().unwrap())
+        format!("k8s.io/2/{}", self.layers.chain_ids().pop().unwrap())
     }
 
     fn stored_folders(&self) -> usize {
@@ -102,36 +101,32 @@ fn an_image_that_is_built_on_a_baked_one_does_not_need_it_afterwards() {
         assert_eq!(node.stored_folders(), if key.contains("extract") { 3 } else { 1 });
         store.commit("k8s.io/4/pulled", key).unwrap();
         fs::remove_dir_all(node.path("baked")).unwrap();
-        store.clean_up().unwrap();
+        node.reboot(false);
+        assert_eq!(lower_names(&prepare(&store, "k8s.io/6/extract-2", Some(&node.baked()))), ["1", "0"]);
         assert_eq!(lower_names(&prepare(&store, "k8s.io/5/container", Some("k8s.io/4/pulled"))), ["pulled", "1", "0"]);
     }
 }
 
 #[test]
-fn a_kept_image_passes_through_two_upgrades_and_its_layers_stay_while_a_container_needs_them() {
-    let (node, nowhere) = (Node::with_layers(2), Path::new("/nonexistent"));
-    let [first, second, third] = ["store", "second", "third"].map(|store| Kept::of(&node.path(store)));
-    fs::write(node.path("baked").join(node.image.config.digest.hex()), "").unwrap();
-    let (images, baked) = ([node.image.clone()], node.path("baked"));
-    first.copy_to(&second, &images, &Baked { layers: &baked, blobs: &baked }).unwrap();
-    second.copy_to(&third, &second.images(), &Baked { layers: nowhere, blobs: nowhere }).unwrap();
-
-    let store = Store::new(&node.path("third"), nowhere, &[]);
+fn a_copy_for_the_next_os_stays_until_it_is_baked_again_and_no_container_needs_it() {
+    let node = Node::with_layers(2);
+    let store = node.store();
+    store.create("k8s.io/3/kimg-copy-1", Kind::View, Some(&node.baked()), &Labels::new()).unwrap();
     store.clean_up().unwrap();
-    store.commit(&node.baked(), "k8s.io/1/kimg-baked-draft").unwrap();
-    let mount = prepare(&store, "k8s.io/3/container", Some(&node.baked()));
-    third.set_images(&[]).unwrap();
-    store.remove(&node.baked()).and_then(|()| store.clean_up()).unwrap();
+    node.reboot(false);
+    let mount = prepare(&store, "k8s.io/4/container", Some(&node.baked()));
+    assert!(lower_folders(&mount).iter().all(|folder| folder.starts_with(node.path("store/layers"))));
+    node.reboot(true);
     assert_eq!(lower_names(&mount), ["1", "0"]);
-    store.remove("k8s.io/3/container").and_then(|()| store.clean_up()).unwrap();
-    assert_eq!(fs::read_dir(node.path("third/layers")).unwrap().count(), 0);
+    store.remove("k8s.io/4/container").and_then(|()| store.clean_up()).unwrap();
+    assert_eq!(node.stored_folders(), 0);
 }
 
 #[test]
 fn a_pull_may_build_on_any_baked_layer_and_a_failed_copy_leaves_nothing() {
     let node = Node::with_layers(4);
-    let (store, parent) = (node.store(), format!("k8s.io/1/{}", node.image.chain_ids()[1]));
-    fs::remove_dir_all(node.path("baked").join(&node.image.layer_folders()[2])).unwrap();
+    let (store, parent) = (node.store(), format!("k8s.io/1/{}", node.layers.chain_ids()[1]));
+    fs::remove_dir_all(node.path("baked").join(&node.layers.folders()[2])).unwrap();
     assert!(store.create("extract-1", Kind::Active, Some(&node.baked()), &Labels::new()).is_err());
     assert_eq!((node.stored_folders(), store.list().unwrap().len()), (0, 0));
     assert_eq!(lower_names(&prepare(&store, "extract-2", Some(&parent))), ["1", "0"]);
@@ -146,8 +141,10 @@ fn a_user_namespace_and_a_view_show_in_the_mount() {
 
     let mount = |kind, folders: &[&str], id_mapping| {
         let below = Stack { is_baked: true, folders: folders.iter().map(ToString::to_string).collect() };
-        let snapshot = Snapshot { name: String::new(), kind, folder: "own".to_owned(), below, id_mapping };
-        let Mount { kind, source, options } = snapshot.mount(&Places { stored: "/s".into(), baked: "/b".into() });
+        let snapshot =
+            Snapshot { name: String::new(), kind, folder: "own".to_owned(), below, id_mapping, baked_parent: None };
+        let places = Places { stored: "/s".into(), baked: "/b".into(), volumes: "/v".into() };
+        let Mount { kind, source, options } = snapshot.mount(&places, &places.lower(&snapshot.below));
         format!("{kind} {source} {}", options.join(" "))
     };
     assert_eq!(

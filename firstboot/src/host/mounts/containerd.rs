@@ -1,4 +1,4 @@
-//! Mounts a disk for containerd. Its state refers to one OS image's files, so each OS image gets its own folder.
+//! Mounts a disk for containerd. Its data is in one folder there, beside those that kimg 0.1 made for each image.
 
 use std::{
     path::{Path, PathBuf},
@@ -17,10 +17,7 @@ use super::{
     record::Record,
 };
 use crate::{
-    state::{
-        images,
-        paths::{CONTAINERD_DATA, CONTAINERD_DISK, IMAGE_STATES},
-    },
+    state::paths::{CONTAINERD_DATA, CONTAINERD_DISK, CONTAINERD_IS_ON_DISK, CONTAINERD_STATE, IMAGE_STATES},
     system::{
         command::run,
         files,
@@ -29,20 +26,20 @@ use crate::{
 };
 
 pub const FOLDER: &str = CONTAINERD_DATA;
-/// A file in an image's state folder, which marks the image's folder on the disk as in use.
+const ON_DISK: &str = "kimg-containerd";
+/// A file in the state folder of an image of kimg 0.1, which marks the image's folder on the disk as in use.
 const IN_USE: &str = "containerd-on-disk";
-/// The folder in an image's state folder that `early-boot` mounts for containerd.
+/// The folder in which such an image has containerd's data, if there is no disk.
 const ON_SYSTEM_DISK: &str = "containerd";
 const TASKS: &str = "/run/containerd/io.containerd.runtime.v2.task";
 
-/// Moves containerd to the disk. As in an upgrade, pulled images and stopped containers are not carried over.
+/// Moves containerd to the disk. Pulled images and stopped containers are not carried over.
 pub fn attach(mount: &Mount) -> Result<Outcome> {
     fs::create_dir_all(CONTAINERD_DISK)?;
     if !is_mount_point(Path::new(CONTAINERD_DISK))? {
         mount_on(mount, CONTAINERD_DISK)?;
     }
-    let image = images::running()?;
-    let (own, state) = (Path::new(CONTAINERD_DISK).join(image.id.hex()), Path::new(IMAGE_STATES).join(image.id.hex()));
+    let own = Path::new(CONTAINERD_DISK).join(ON_DISK);
     let outcome = Outcome::listed(mount, CONTAINERD_DISK);
     if own.exists() && is_same(&own, Path::new(FOLDER))? {
         return Ok(outcome);
@@ -52,10 +49,13 @@ pub fn attach(mount: &Mount) -> Result<Outcome> {
         return Ok(Outcome { problem: Some(data_under_mount(cause, "Reboot the node".to_owned())), ..outcome });
     }
     unused(Path::new(CONTAINERD_DISK), Path::new(IMAGE_STATES))?.into_iter().try_for_each(fs::remove_dir_all)?;
-    files::write(state.join(IN_USE), "", files::PRIVATE)?;
-    fs::create_dir_all(&own)?;
     // An enabled kubelet may already have started containerd. A later boot step starts it again.
     Systemctl.stop(systemd::CONTAINERD)?;
+    // Without the mark, the data on the disk is from before a reset.
+    let stale = Some(own.clone()).filter(|_| !Path::new(CONTAINERD_IS_ON_DISK).exists());
+    files::delete_trees(&Vec::from_iter(files::entries(CONTAINERD_STATE)?.into_iter().chain(stale)))?;
+    files::write(CONTAINERD_IS_ON_DISK, "", files::PRIVATE)?;
+    fs::create_dir_all(&own)?;
     run(Command::new("mount").arg("--bind").arg(&own).arg(FOLDER))?;
     Record::of(FOLDER).store(Side::Disk)?;
     Ok(outcome)
@@ -82,14 +82,14 @@ pub fn has_tasks() -> bool {
 /// Whether containerd has ever run on this node, under any OS image.
 pub fn has_run() -> bool {
     let has_data = |state: &PathBuf| !files::readable_entries(state.join(ON_SYSTEM_DISK)).is_empty();
-    files::readable_entries(IMAGE_STATES).iter().any(|state| state.join(IN_USE).exists() || has_data(state))
+    Path::new(CONTAINERD_IS_ON_DISK).exists()
+        || !files::readable_entries(CONTAINERD_STATE).is_empty()
+        || files::readable_entries(IMAGE_STATES).iter().any(|state| state.join(IN_USE).exists() || has_data(state))
 }
 
-/// Returns the two places where an OS image's containerd data can be, first the one that its next boot uses.
+/// Returns the two places where an image of kimg 0.1 can have its containerd data.
 pub fn containerd_folders(image: Digest) -> [PathBuf; 2] {
-    let disk = Path::new(CONTAINERD_DISK);
-    let (on_disk, on_system) = (disk.join(image.hex()), Path::new(IMAGE_STATES).join(image.hex()).join(ON_SYSTEM_DISK));
-    if is_mount_point(disk).unwrap_or(false) { [on_disk, on_system] } else { [on_system, on_disk] }
+    [Path::new(CONTAINERD_DISK).join(image.hex()), Path::new(IMAGE_STATES).join(image.hex()).join(ON_SYSTEM_DISK)]
 }
 
 #[cfg(test)]

@@ -1,12 +1,13 @@
 //! Reads the manifests and charts that are baked into the image.
 
-use std::path::Path;
-
 use anyhow::Result;
-use kimg_model::formats::manifest::{DEFINITIONS_PATH, OBJECTS_PATH, RELEASES_PATH, Release, Releases};
+use kimg_model::formats::{
+    image::Image,
+    manifest::{DEFINITIONS_PATH, OBJECTS_PATH, RELEASES_PATH, Release, Releases},
+};
 use serde_json::Value;
 
-use crate::system::files;
+use crate::{system::files, workloads};
 
 /// The manifests of one source.
 #[derive(Default)]
@@ -16,18 +17,22 @@ pub struct Contents {
     pub releases: Vec<Release>,
 }
 
-pub fn exist() -> bool {
-    [DEFINITIONS_PATH, OBJECTS_PATH, RELEASES_PATH].iter().any(|path| Path::new(path).exists())
+/// Damaged workloads count as having manifests, so that they never pass for none.
+pub fn exist(image: &Image) -> bool {
+    let has = |path| workloads::file(image, path).map_or(true, |file| file.exists());
+    [DEFINITIONS_PATH, OBJECTS_PATH, RELEASES_PATH].into_iter().any(has)
 }
 
-pub fn read() -> Result<Contents> {
+pub fn read(image: &Image) -> Result<Contents> {
     let mut objects = Vec::new();
     for path in [DEFINITIONS_PATH, OBJECTS_PATH] {
-        if let Some(Value::Array(items)) = files::read_json::<Value>(path)?.map(|mut list| list["items"].take()) {
+        let list = files::read_json::<Value>(workloads::file(image, path)?)?;
+        if let Some(Value::Array(items)) = list.map(|mut list| list["items"].take()) {
             objects.extend(items);
         }
     }
-    Ok(Contents { objects, releases: files::read_json::<Releases>(RELEASES_PATH)?.unwrap_or_default().releases })
+    let releases = files::read_json::<Releases>(workloads::file(image, RELEASES_PATH)?)?;
+    Ok(Contents { objects, releases: releases.unwrap_or_default().releases })
 }
 
 impl Contents {

@@ -68,7 +68,8 @@ impl Manifests {
         if *source == Source::ClusterFile {
             return Ok(Contents { objects, ..Contents::default() });
         }
-        let (mut contents, replacements) = (baked::read()?, Vec::from_iter(objects.iter().map(ObjectName::of)));
+        let (mut contents, replacements) =
+            (baked::read(&self.plan.image)?, Vec::from_iter(objects.iter().map(ObjectName::of)));
         let of_charts = contents.releases.iter_mut().map(|release| &mut release.objects);
         for objects in of_charts.chain([&mut contents.objects]) {
             objects.retain(|object| !manifests::is_replaced(object, &replacements));
@@ -181,7 +182,7 @@ impl Manifests {
     pub fn status(&self) -> Result<ManifestStatus> {
         let (ledger, image, view) = (Stored::read(&self.api)?.ledger, &self.plan.image, self.nodes.view());
         let has_nothing_to_do =
-            !baked::exist() && ledger.dropped(&self.image_source(), &Inventory::default()).is_empty();
+            !baked::exist(image) && ledger.dropped(&self.image_source(), &Inventory::default()).is_empty();
         let mut status = ManifestStatus {
             image: image.id,
             of_image: if has_nothing_to_do { ApplyState::Applied } else { self.state(&self.image_source(), &ledger) },

@@ -33,7 +33,7 @@ impl Serialize for ImageChange {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let ([from, to], drain) = (self.both(Release::label), self.0.drain);
         let (kubernetes, etcd) = (self.both(|it| it.kubernetes), self.both(|it| it.etcd));
-        json!({ "from": from, "to": to, "kubernetes": kubernetes, "etcd": etcd, "drain": drain, "kept-images": self.0.kept_images }).serialize(serializer)
+        json!({ "from": from, "to": to, "kubernetes": kubernetes, "etcd": etcd, "reboot": self.0.restarts(), "drain": drain, "kept-images": self.0.kept_images }).serialize(serializer)
     }
 }
 
@@ -60,6 +60,10 @@ impl Change for ImageChange {
                 text += &format!(", {program} {from} to {to}");
             }
         }
-        text + if self.0.drain { ", with a drain" } else { "" }
+        text + match self.0 {
+            NodeUpgrade { is_live: true, .. } => ", only workloads, with no reboot",
+            NodeUpgrade { drain: true, .. } => ", with a drain",
+            _ => "",
+        }
     }
 }

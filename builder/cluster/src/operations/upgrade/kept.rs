@@ -4,15 +4,15 @@ use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, Result};
 use fs_err as fs;
-use kimg_base::{atomic, output::update::UpdateFile};
+use kimg_base::{atomic, output::update::UpdateFile, update::Update};
 use kimg_model::{decisions::upgrade::Survey, formats::update::Release};
 
 use crate::folder::{Folder, cleaning};
 
-/// Keeps the updates that are about to be rolled out. Older ones stay while a node runs them, as the way back.
-pub fn keep(folder: &Folder, updates: &[UpdateFile], survey: &Survey) -> Result<()> {
+/// Keeps the whole updates that are about to be rolled out. Older ones stay while a node runs them, as the way back.
+pub fn keep(folder: &Folder, updates: &[Update], survey: &Survey) -> Result<()> {
     let place = |release: &Release| folder.updates().join(file_name(release));
-    for update in updates {
+    for update in updates.iter().filter_map(Update::file) {
         link_or_copy(&update.path, &place(&update.manifest.release))
             .with_context(|| format!("nothing was changed, because {} cannot be kept", update.path.display()))?;
     }
@@ -62,19 +62,18 @@ mod tests {
 
     use super::*;
 
-    fn update(path: &Path, version: &str) -> UpdateFile {
+    fn update(path: &Path, version: &str) -> Update {
         let release = serde_json::json!({
             "name": "edge", "id": Digest::of(version), "architecture": "amd64",
             "kubernetes": "1.34.3", "etcd": "3.5.30", "containers": [],
         });
-        let parts = vec![Part { name: Part::ROOT.into(), size: 0, digest: Digest::of("") }];
-        let release = serde_json::from_value(release).unwrap();
-        let text = serde_json::to_vec(&Manifest { format: FORMAT, release, root_hash: Digest::of(""), parts }).unwrap();
+        let manifest = serde_json::json!({ "format": FORMAT, "release": release, "root-hash": Digest::of(""), "parts": [Part::of(Part::ROOT, b"")] });
+        let text = manifest.to_string().into_bytes();
         let (mut tar, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
         header.set_size(text.len() as u64);
         tar.append_data(&mut header, Manifest::FILE, &text[..]).unwrap();
         atomic::write(path, tar.into_inner().unwrap(), atomic::PUBLIC).unwrap();
-        UpdateFile::open(path).unwrap()
+        Update::open(path).unwrap()
     }
 
     #[test]

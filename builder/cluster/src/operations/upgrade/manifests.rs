@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use kimg_base::{note, output::update::UpdateFile, parallel, report::step, wait, warning};
+use kimg_base::{note, parallel, report::step, update::Update, wait, warning};
 use kimg_model::{
     api::{manifests::ApplyNow, routes},
     decisions::{
@@ -43,7 +43,7 @@ fn running(node: &Node) -> Option<&Release> {
 pub fn forecast(
     folder: &Folder,
     appliers: &[Applier],
-    updates: &[UpdateFile],
+    updates: &[Update],
     survey: &Survey,
     plan: &mut UpgradePlan,
 ) -> Result<Forecast> {
@@ -97,7 +97,7 @@ pub struct Finish<'a> {
 impl Finish<'_> {
     /// Has the manifests of each update applied if all nodes of its recipe run it. Once their workloads are
     /// available, the nodes delete the container images that they have kept.
-    pub fn run(&self, updates: &[UpdateFile], forecast: &Forecast) -> Result<()> {
+    pub fn run(&self, updates: &[Update], forecast: &Forecast) -> Result<()> {
         let labels = Vec::from_iter(
             updates.iter().map(|it| &it.manifest.release).filter(|it| !it.is_of_first_release()).map(Release::label),
         );

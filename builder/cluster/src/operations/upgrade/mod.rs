@@ -4,6 +4,7 @@ mod change;
 pub(super) mod kept;
 mod manifests;
 mod node;
+mod staging;
 mod survey;
 
 use std::{
@@ -15,14 +16,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kimg_base::{note, output::update::UpdateFile, report::step, terminal::printable_lines, warning};
+use kimg_base::{note, report::step, terminal::printable_lines, update::Update, warning};
 use kimg_model::{
     api::routes,
     decisions::{
         upgrade::{self, Choices, UpgradePlan},
         workload::drain::Purpose,
     },
-    formats::update::SignedManifest,
     values::{
         name::Name,
         problem::{Code, Problem},
@@ -31,7 +31,12 @@ use kimg_model::{
 use serde::Serialize;
 use time::OffsetDateTime;
 
-use self::{change::ImageChange, manifests::Finish, node::Upgrader};
+use self::{
+    change::ImageChange,
+    manifests::Finish,
+    node::Upgrader,
+    staging::{Stager, Traffic},
+};
 use super::{
     backup,
     credential::revocation,
@@ -43,7 +48,7 @@ use crate::{
     client::{Client, Survey},
     folder::Folder,
     kubernetes::drain::Drainer,
-    rollout::{Outcome, Plan, Report, Rollout},
+    rollout::{Change, Outcome, Plan, Report, Rollout},
 };
 
 pub struct Options {
@@ -57,6 +62,8 @@ pub struct Options {
     pub no_snapshot: bool,
     pub allow_skipped: bool,
     pub dry_run: bool,
+    /// Whether to stop once the nodes have the updates.
+    pub only_stage: bool,
 }
 
 #[derive(Serialize)]
@@ -64,6 +71,7 @@ pub struct UpgradeReport {
     nodes: Report<ImageChange>,
     /// What the new manifests change, once every node runs their image.
     manifests: Vec<Difference>,
+    transfers: Vec<Traffic>,
     warnings: Vec<String>,
     snapshot: Option<PathBuf>,
 }
@@ -95,7 +103,7 @@ impl fmt::Display for Refused {
 /// `show` gets the report once, also if a node has failed.
 pub fn run(
     folder: &Folder,
-    updates: &[UpdateFile],
+    updates: &[Update],
     options: &Options,
     show: impl Fn(&UpgradeReport) -> Result<()>,
 ) -> Result<()> {
@@ -118,13 +126,17 @@ pub fn run(
     let listed: Vec<_> = updates.iter().map(|update| update.manifest.clone()).collect();
     let mut plan = upgrade::plan(&survey, &listed, &options.choices).map_err(|refusals| Refused { refusals })?;
 
-    let now = OffsetDateTime::now_utc();
-    let mut signed = Vec::new();
-    for update in updates {
-        step(&format!("checking {}", update.manifest.release.label()), || update.verify())?;
-        signed.push((update, SignedManifest::new(update.text.clone(), client.identity())?));
+    for file in updates.iter().filter_map(Update::file) {
+        step(&format!("checking {}", file.manifest.release.label()), || file.verify())?;
     }
-    let with_kubectl = updates.iter().filter_map(|update| update.path.parent()).find(|it| it.join("kubectl").is_file());
+    let stager = Stager::new(&client, updates, &survey)?;
+    if options.only_stage {
+        let mut report = planned(&rollout, &plan, options.batch);
+        let outcome = stage(&stager, &plan, &mut report);
+        show(&report)?;
+        return outcome.and_then(|()| check_none_skipped(&report, "staged", options));
+    }
+    let with_kubectl = updates.iter().filter_map(Update::folder).find(|it| it.join("kubectl").is_file());
     let drainer = Drainer::new(folder, with_kubectl.map(Path::to_owned), Purpose::Upgrade, options.drain_timeout);
     check_drains(&drainer, &mut plan)?;
 
@@ -142,7 +154,10 @@ pub fn run(
     }
     if !plan.steps.is_empty() {
         note!("{}", report.to_string().trim_end());
-        report.snapshot = (!options.no_snapshot).then(|| save_etcd(folder, now)).transpose()?;
+        if let Err(error) = stage(&stager, &plan, &mut report) {
+            return show(&report).and(Err(error));
+        }
+        report.snapshot = (!options.no_snapshot).then(|| save_etcd(folder)).transpose()?;
         step("keeping the update", || kept::keep(folder, updates, &survey))?;
     }
     let (no_drain, trial_timeout) = (options.choices.no_drain, options.trial_timeout);
@@ -151,7 +166,7 @@ pub fn run(
         rollout: &rollout,
         cluster: &state.cluster,
         drainer: &drainer,
-        updates: &signed,
+        stager: &stager,
         trial_timeout,
         no_drain,
         warnings: sender.clone(),
@@ -160,7 +175,7 @@ pub fn run(
     // This does not ask whether a node was drained, because an interrupted earlier run may have done that.
     if outcome.is_ok()
         && !no_drain
-        && plan.steps.iter().any(|step| step.roles.runs_kubelet())
+        && plan.steps.iter().any(|step| step.roles.runs_kubelet() && !step.is_live)
         && let Err(error) = drainer.spread_dns()
     {
         sender.send(format!("{error:#}"))?;
@@ -178,13 +193,31 @@ pub fn run(
     exclusions::send_with_retries(&client, &state)
         .context("removed nodes are not shut out yet; run this again")?
         .check_no_doubt()?;
+    check_none_skipped(&report, "upgraded", options)?;
+    let (limit, allow_skipped) = (options.workload_timeout, options.allow_skipped);
+    Finish { folder, client: &client, cluster: &state.cluster, limit, allow_skipped }.run(updates, &forecast)
+}
+
+/// Gets the updates onto all nodes before any of them changes, and records the outcome.
+fn stage(stager: &Stager, plan: &UpgradePlan, report: &mut UpgradeReport) -> Result<()> {
+    let mut failures = Vec::new();
+    for (step, outcome) in stager.stage_all(&plan.steps) {
+        match outcome {
+            Ok(traffic) => report.transfers.extend(traffic.inspect(|traffic| note!("{traffic}"))),
+            Err(error) => failures.push(report.nodes.fail(&step.name, &error)),
+        }
+    }
+    ensure!(failures.is_empty(), "{}\n{}", printable_lines(&failures.join("\n")), ImageChange::AFTER_FAILURE);
+    Ok(())
+}
+
+fn check_none_skipped(report: &UpgradeReport, done: &str, options: &Options) -> Result<()> {
     let skipped = Vec::from_iter(report.nodes.names_with(Outcome::Skipped).map(Name::as_str)).join(", ");
     ensure!(
         skipped.is_empty() || options.allow_skipped,
-        "not upgraded, because they did not answer: {skipped}. Run this again when they are back, or give --allow-skipped"
+        "not {done}, because they did not answer: {skipped}. Run this again when they are back, or give --allow-skipped"
     );
-    let (limit, allow_skipped) = (options.workload_timeout, options.allow_skipped);
-    Finish { folder, client: &client, cluster: &state.cluster, limit, allow_skipped }.run(updates, &forecast)
+    Ok(())
 }
 
 /// Refuses if a drain would be blocked, and adds the drains' warnings to the plan.
@@ -207,12 +240,14 @@ fn planned(rollout: &Rollout, plan: &UpgradePlan, batch: Option<NonZeroUsize>) -
     UpgradeReport {
         nodes: rollout.plan(batch, plans),
         manifests: Vec::new(),
+        transfers: Vec::new(),
         warnings: plan.warnings.clone(),
         snapshot: None,
     }
 }
 
-fn save_etcd(folder: &Folder, now: OffsetDateTime) -> Result<PathBuf> {
+fn save_etcd(folder: &Folder) -> Result<PathBuf> {
+    let now = OffsetDateTime::now_utc();
     let name = format!("before-upgrade-{}-{:02}{:02}{:02}.db", now.date(), now.hour(), now.minute(), now.second());
     let file = folder.snapshots().join(name);
     backup::take(folder, &mut backup::Target::File(&file))

@@ -1,13 +1,9 @@
 //! Upgrades one node. Each step first looks at the node and does only what is left, so a second run resumes the first.
 
-use std::{
-    io::{Cursor, Read},
-    sync::mpsc::Sender,
-    time::Duration,
-};
+use std::{sync::mpsc::Sender, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use kimg_base::{note, output::update::UpdateFile, report, wait};
+use anyhow::{Result, anyhow, bail, ensure};
+use kimg_base::{note, report, wait};
 use kimg_model::{
     api::{
         routes,
@@ -17,15 +13,11 @@ use kimg_model::{
         rollout::{Disruption, Obstacle},
         upgrade::{NodeUpgrade, quorum_refusal},
     },
-    formats::{cluster_file::ClusterFile, update::SignedManifest},
-    values::{
-        peer::Peer,
-        problem::{Code, Problem},
-    },
+    formats::cluster_file::ClusterFile,
+    values::problem::{Code, Problem},
 };
-use reqwest::blocking::Body;
 
-use super::change::ImageChange;
+use super::{change::ImageChange, staging::Stager};
 use crate::{
     client::{Agent, NodeReport, Survey},
     kubernetes::drain::Drainer,
@@ -41,7 +33,7 @@ pub struct Upgrader<'a> {
     pub rollout: &'a Rollout<'a>,
     pub cluster: &'a ClusterFile,
     pub drainer: &'a Drainer<'a>,
-    pub updates: &'a [(&'a UpdateFile, SignedManifest)],
+    pub stager: &'a Stager<'a>,
     pub trial_timeout: Duration,
     /// Whether the upgrade must go on although the API is unreachable.
     pub no_drain: bool,
@@ -56,14 +48,25 @@ impl Upgrader<'_> {
             Err(error) if !is_server => return Ok(Plan::Leave(Outcome::Skipped, Some(format!("{error:#}")))),
             slots => slots?,
         };
-        if slots.running.id != step.to.id && slots.image_on_trial().is_none() {
-            if slots.staged != Some(step.to.id) {
-                self.stage(step)?;
-            }
-            if !step.kept_images.is_empty() {
-                let keep = || self.agent(step).call::<routes::KeepImages>(&step.kept_images);
-                report::step(&format!("keeping the old container images on {}", step.name), keep)?;
-            }
+        let is_due = step.is_due(&slots);
+        if step.needs_staging(&slots) {
+            self.stager.stage(step)?;
+        }
+        if is_due && step.roles.runs_kubelet() && !step.from.is_of_first_release() {
+            let keep = || self.agent(step).call::<routes::KeepImages>(&step.kept_images);
+            report::step(&format!("keeping the container images that {} uses", step.name), keep)?;
+        }
+        if step.is_live {
+            self.switch_workloads(step, is_due)?;
+        } else {
+            self.reboot_on_trial(step, is_due)?;
+        }
+        note!("{}: runs {}", step.name, step.to.label());
+        Ok(Plan::Change(ImageChange(step.clone())))
+    }
+
+    fn reboot_on_trial(&self, step: &NodeUpgrade, is_due: bool) -> Result<()> {
+        if is_due {
             self.wait_until_spare(step)?;
             if step.drain {
                 self.drainer.drain(&step.name, &Survey::take(self.rollout.client, self.cluster).unreachable_names())?;
@@ -82,27 +85,24 @@ impl Upgrader<'_> {
                 back_in_service.map_or_else(|error| format!("Then: {error:#}"), |()| format!("It runs {old} again"));
             bail!(Problem::new(Code::UpdateRolledBack, cause, remedy));
         }
-        back_in_service?;
-        note!("{}: runs {}", step.name, step.to.label());
-        Ok(Plan::Change(ImageChange(step.clone())))
+        back_in_service
     }
 
     fn agent(&self, step: &NodeUpgrade) -> Agent<'_> {
-        self.rollout.client.node(&peer(step))
+        self.rollout.client.node(&step.peer())
     }
 
-    /// Sends the update, and returns once the node has checked all of it in its idle slot.
-    fn stage(&self, step: &NodeUpgrade) -> Result<()> {
-        let found = self.updates.iter().find(|(update, _)| update.manifest.release.id == step.to.id);
-        let (update, signed) = found.context("the plan names an update that was not given")?;
-        let open = || {
-            let (line, file) = (serde_json::to_string(signed)? + "\n", fs_err::File::open(&update.path)?);
-            let size = line.len() as u64 + file.metadata()?.len();
-            Ok(Body::sized(Cursor::new(line).chain(file), size))
-        };
-        let what = format!("sending {} to {}", step.to.label(), step.name);
-        report::step(&what, || self.agent(step).upload::<routes::StageUpdate>(open))
-            .context("it did not take the update, and keeps running its old image")
+    /// The agent restarts with the new workloads, and everything else on the node keeps running.
+    fn switch_workloads(&self, step: &NodeUpgrade, is_due: bool) -> Result<()> {
+        if is_due {
+            self.agent(step).call::<routes::SwitchWorkloads>(&step.to.id)?;
+        }
+        wait::until(&format!("{} to run the new workloads", step.name), SETTLING, || {
+            let slots = self.agent(step).ask::<routes::GetUpdate>()?;
+            ensure!(!step.is_due(&slots), describe(&self.report(step)));
+            Ok(())
+        })?;
+        self.wait_until_ready(step).and_then(|()| self.uncordon(step))
     }
 
     fn wait_until_spare(&self, step: &NodeUpgrade) -> Result<()> {
@@ -127,7 +127,7 @@ impl Upgrader<'_> {
     }
 
     fn report(&self, step: &NodeUpgrade) -> NodeReport {
-        NodeReport::ask(self.rollout.client, peer(step), step.roles.clone())
+        NodeReport::ask(self.rollout.client, step.peer(), step.roles.clone())
     }
 
     fn wait_until_ready(&self, step: &NodeUpgrade) -> Result<()> {
@@ -147,10 +147,6 @@ impl Upgrader<'_> {
         }
         Ok(())
     }
-}
-
-fn peer(step: &NodeUpgrade) -> Peer {
-    Peer { name: step.name.clone(), address: step.address.clone() }
 }
 
 fn describe(report: &NodeReport) -> String {

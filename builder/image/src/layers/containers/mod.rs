@@ -26,27 +26,33 @@ use crate::{
 
 pub struct Containers {
     pub stored: Vec<Stored>,
-    pub baked: Vec<BakedImage>,
-    /// The layer with the images of Kubernetes and kimg.
+    /// The images of Kubernetes and kimg, and their layer.
+    pub of_os: Vec<BakedImage>,
     pub own: Layer,
-    /// The layer with the recipe's images, if any. It is separate so that changing one does not rebuild the larger
-    /// layer.
-    pub workloads: Option<Layer>,
+    pub workloads: Option<WorkloadImages>,
+}
+
+/// The recipe's images.
+pub struct WorkloadImages {
+    pub baked: Vec<BakedImage>,
+    pub layer: Layer,
 }
 
 impl Containers {
     pub fn bake(sources: &Sources, lock: &Lock, required: &RequiredImages, etcd_version: &str) -> Result<Self> {
         let stored = gather::images(sources, lock, required, etcd_version)?;
         sources.pull(lock, |image| image.documents().collect())?;
-        let baked = describe(&stored, sources.store)?;
         let is_own = |name: &String| required.0.contains(name) || name == TEST_IMAGE;
         let (own, others): (Vec<_>, Vec<_>) = stored.iter().cloned().partition(|image| image.names.iter().any(is_own));
-        let workloads = (!others.is_empty()).then(|| layer("workloads", sources, lock, &others, &own));
+        let workloads = (!others.is_empty()).then(|| {
+            let (layer, baked) = (layer("workloads", sources, lock, &others, &own)?, describe(&others, sources.store)?);
+            anyhow::Ok(WorkloadImages { baked, layer })
+        });
         Ok(Self {
             workloads: workloads.transpose()?,
             own: layer("containers", sources, lock, &own, &[])?,
+            of_os: describe(&own, sources.store)?,
             stored,
-            baked,
         })
     }
 }
@@ -58,9 +64,9 @@ fn describe(images: &[Stored], store: &Store) -> Result<Vec<BakedImage>> {
 /// Makes a layer of `images`, without the image layers that the images `below` have supplied already.
 fn layer(name: &'static str, sources: &Sources, lock: &Lock, images: &[Stored], below: &[Stored]) -> Result<Layer> {
     let store = sources.store;
-    let present = BTreeSet::from_iter(describe(below, store)?.iter().flat_map(BakedImage::layer_folders));
+    let present = BTreeSet::from_iter(describe(below, store)?.iter().flat_map(|image| image.layers.folders()));
     let baked = describe(images, store)?;
-    let folders = Vec::from_iter(baked.iter().map(BakedImage::layer_folders));
+    let folders = Vec::from_iter(baked.iter().map(|image| image.layers.folders()));
     let inputs = (Vec::from_iter(images.iter().map(Stored::digests)), folders, &present);
     Layer::cached(name, &inputs, store, || {
         let wanted = BTreeSet::from_iter(images.iter().flat_map(Stored::digests));
@@ -81,7 +87,7 @@ fn tree(images: &[Stored], baked: &[BakedImage], present: &BTreeSet<String>, sto
     tree.insert(LAYERS_DIR.into(), Entry::new(Kind::Directory, 0o700))?;
     let layers = unpack_layers(images, baked, store)?;
     let folders: BTreeMap<_, _> =
-        baked.iter().flat_map(|image| image.layer_folders().into_iter().zip(&image.layers)).collect();
+        baked.iter().flat_map(|image| image.layers.folders().into_iter().zip(&image.layers.0)).collect();
     for (folder, diff_id) in folders.into_iter().filter(|(folder, _)| !present.contains(folder)) {
         let folder = Path::new(LAYERS_DIR).join(folder);
         for (path, entry) in layers[diff_id].list("/") {
@@ -96,7 +102,7 @@ fn unpack_layers(images: &[Stored], baked: &[BakedImage], store: &Store) -> Resu
     let failed = |blob: Digest, image: &Stored| format!("cannot bake the layer {blob} of {}", image.names[0]);
     let mut blobs = BTreeMap::new();
     for (image, baked) in images.iter().zip(baked) {
-        blobs.extend(baked.layers.iter().zip(&image.layers).map(|(diff_id, blob)| (*diff_id, (blob.digest, image))));
+        blobs.extend(baked.layers.0.iter().zip(&image.layers).map(|(diff_id, blob)| (*diff_id, (blob.digest, image))));
     }
     let folder = tempfile::TempDir::new_in(store.scratch())?;
     let tars = parallel::map(&Vec::from_iter(blobs), |&(diff_id, (blob, image))| {
@@ -105,9 +111,9 @@ fn unpack_layers(images: &[Stored], baked: &[BakedImage], store: &Store) -> Resu
 
     let (mut tars, mut layers) = (BTreeMap::from_iter(tars), BTreeMap::new());
     for (image, baked) in images.iter().zip(baked) {
-        for (height, diff_id) in baked.layers.iter().enumerate() {
+        for (height, diff_id) in baked.layers.0.iter().enumerate() {
             if let Some(tar) = tars.remove(diff_id) {
-                let below: Vec<_> = baked.layers[..height].iter().map(|lower| &layers[lower]).collect();
+                let below: Vec<_> = baked.layers.0[..height].iter().map(|lower| &layers[lower]).collect();
                 let layer =
                     unpack::overlay_form(&tar, &below).with_context(|| failed(image.layers[height].digest, image))?;
                 layers.insert(*diff_id, layer);

@@ -82,8 +82,7 @@ pub fn plan(survey: &Survey, updates: &[Manifest], choices: &Choices) -> Result<
 fn check_quorum(survey: &Survey, step: &NodeUpgrade) -> Option<Problem> {
     let servers = Vec::from_iter(survey.nodes.iter().filter(|node| node.is_server()).map(|node| node.health.clone()));
     let obstacle = QuorumRule::new(&servers).check(&servers, &step.name, Disruption::REBOOT).err();
-    // A node that already runs the update does not restart again.
-    obstacle.filter(|_| step.from != step.to).as_ref().map(quorum_refusal)
+    obstacle.filter(|_| step.restarts()).as_ref().map(quorum_refusal)
 }
 
 pub fn quorum_refusal(obstacle: &Obstacle) -> Problem {
@@ -132,7 +131,8 @@ fn step_for(
         return Ok(Err(Why::NoUpdateForItsRecipe));
     };
     let registration = node.registration.unwrap_or_default();
-    let runs_update = slots.running.id == update.release.id;
+    let runs_update = slots.running.id == update.release.id && (!slots.has_damaged_workloads || slots.phase.is_trial());
+    let is_live = !runs_update && slots.running.has_os_of(&update.release);
     match slots.image_on_trial() {
         Some(other) if other != update.release.id => {
             let cause = format!("it is trying another image, {}", other.short());
@@ -149,7 +149,8 @@ fn step_for(
         roles: node.roles.clone(),
         from: slots.running.clone(),
         to: update.release.clone(),
-        drain: !choices.no_drain && !runs_update && registration.is_ready && has_other_nodes,
+        is_live,
+        drain: !choices.no_drain && !runs_update && !is_live && registration.is_ready && has_other_nodes,
         kept_images: match choices.allow_dropped_images || runs_update || !node.roles.runs_kubelet() {
             true => ImageNames::new(),
             false => images::to_keep(survey, slots, &update.release),
@@ -188,7 +189,7 @@ fn warnings(survey: &Survey, steps: &[NodeUpgrade]) -> Vec<String> {
         (step.roles.has(Role::Etcd) && count(Role::Etcd) < 3)
             || (step.roles.has(Role::ControlPlane) && count(Role::ControlPlane) < 2)
     };
-    for step in steps.iter().filter(|step| step.from != step.to) {
+    for step in steps.iter().filter(|step| step.restarts()) {
         if is_irreplaceable(step) {
             warnings.push(format!("the API will be unavailable while {} restarts", step.name));
         }

@@ -1,10 +1,11 @@
 //! The upgrade of one node.
 
 use crate::{
-    api::update::ImageNames,
+    api::update::{ImageNames, UpdateStatus},
     formats::update::Release,
     values::{
         name::{Host, Name},
+        peer::Peer,
         roles::Roles,
     },
 };
@@ -16,9 +17,31 @@ pub struct NodeUpgrade {
     pub roles: Roles,
     pub from: Release,
     pub to: Release,
+    /// Whether only the workloads change, so that the node keeps running.
+    pub is_live: bool,
     pub drain: bool,
-    /// The container images that are in use and that the update lacks. The node keeps a copy of them.
+    /// The container images that are in use and that the update lacks. The node keeps them.
     pub kept_images: ImageNames,
     /// See [`crate::api::update::TrialRequest::is_one_way`].
     pub one_way: bool,
+}
+
+impl NodeUpgrade {
+    pub fn peer(&self) -> Peer {
+        Peer { name: self.name.clone(), address: self.address.clone() }
+    }
+
+    /// Whether a node in this state has yet to be told to move to the update.
+    pub fn is_due(&self, slots: &UpdateStatus) -> bool {
+        (slots.running.id != self.to.id || slots.has_damaged_workloads) && slots.image_on_trial().is_none()
+    }
+
+    pub fn needs_staging(&self, slots: &UpdateStatus) -> bool {
+        self.is_due(slots) && slots.staged != Some(self.to.id)
+    }
+
+    /// A node that already runs the update does not restart again.
+    pub fn restarts(&self) -> bool {
+        !self.is_live && self.from != self.to
+    }
 }

@@ -32,6 +32,8 @@ fn node(name: &str, kubernetes: &str) -> Node {
             staged: None,
             phase: Phase::Settled,
             kept_images: ImageNames::new(),
+            shares: None,
+            has_damaged_workloads: false,
             etcd,
         }),
         registration: roles.runs_kubelet().then_some(registration),
@@ -98,6 +100,22 @@ fn only_the_chosen_nodes_of_the_given_recipes_are_upgraded() {
     assert_eq!(outcome(&survey, &both("1.34.3"), &choices), "e1 cp1 cp2 cp3 w1 w2 w3");
     assert_eq!(outcome(&survey, &both("1.34.3")[..1], &choices), "e1 cp1 cp2 cp3");
     assert_eq!(outcome(&survey, &both("1.34.3"), &only(&["cp2"])), "cp2");
+}
+
+#[test]
+fn a_node_with_the_updates_os_is_neither_drained_nor_restarted() {
+    let (mut survey, mut update) = (cluster("1.33.4", ["1.33.4"; 3]), manifest("edge", "1.33.4", ETCD));
+    update.release.kimg_version = Some("0.2.0".to_owned());
+    ["w1", "w2", "w3"].into_iter().for_each(|name| slots(&mut survey, name).running = update.release.clone());
+    let ways = |survey: &Survey, update: &Manifest| {
+        let steps = plan(survey, std::slice::from_ref(update), &Choices::default()).unwrap().steps;
+        Vec::from_iter(steps.iter().map(|step| format!("{} {} {}", step.name, step.restarts(), step.drain)))
+    };
+    slots(&mut survey, "w2").has_damaged_workloads = true;
+    assert_eq!(ways(&survey, &update), ["w2 false false"]);
+    (update.release.os, update.release.id) = (Some(update.release.id), Digest::of("other workloads"));
+    slots(&mut survey, "w3").running.os = Some(Digest::of("another OS"));
+    assert_eq!(ways(&survey, &update), ["w1 false false", "w2 false false", "w3 true true"]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 use crate::{
-    formats::image::Image,
+    formats::{image::Image, volume::Volume},
     values::{
         digest::Digest,
         name::Name,
@@ -21,6 +21,9 @@ use crate::{
 
 pub const FORMAT: u32 = 1;
 const CHUNK_SIZE: usize = 1 << 20;
+/// The largest slot, and more than the ESP can hold.
+const LARGEST_ROOT: u64 = 1 << 40;
+const LARGEST_FILE: u64 = 1 << 29;
 
 /// The facts about an image that the upgrade rules need.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +31,9 @@ pub struct Release {
     /// The name of the recipe.
     pub name: Name,
     pub id: Digest,
+    /// See [`Image::os`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub os: Option<Digest>,
     pub architecture: String,
     pub kubernetes: Version,
     pub etcd: Version,
@@ -46,6 +52,12 @@ pub struct Manifest {
     pub root_hash: Digest,
     /// The files of the update, in the order of the tar file.
     pub parts: Vec<Part>,
+    /// The volumes of which the part `root` consists. An update of kimg 0.1 lists none, and so is always sent whole.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<Volume>,
+    /// The short chain ids of all baked layers. A node copies the others if it still needs them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub chains: BTreeSet<String>,
 }
 
 /// One file in an update.
@@ -54,6 +66,9 @@ pub struct Part {
     pub name: String,
     pub size: u64,
     pub digest: Digest,
+    /// For a boot file, the root of a hash tree over its blocks.
+    #[serde(default, rename = "blocks-hash", skip_serializing_if = "Option::is_none")]
+    pub blocks_hash: Option<Digest>,
 }
 
 impl Release {
@@ -62,12 +77,22 @@ impl Release {
         Ok(Self {
             name: image.name.clone(),
             id: image.id,
+            os: image.os,
             architecture: image.architecture.clone(),
             kubernetes: image.kubernetes.version,
             etcd: etcd.parse().map_err(|_| format!("etcd's version `{etcd}` is not three numbers"))?,
             containers: image.containers.iter().flat_map(|baked| baked.names.clone()).collect(),
             kimg_version: Some(image.kimg_version.clone()).filter(|_| !image.is_of_first_release()),
         })
+    }
+
+    pub fn os(&self) -> Digest {
+        self.os.unwrap_or(self.id)
+    }
+
+    /// Whether a node can go from one to the other while it runs.
+    pub fn has_os_of(&self, other: &Self) -> bool {
+        self.os() == other.os() && !self.is_of_first_release()
     }
 
     pub fn is_of_first_release(&self) -> bool {
@@ -99,11 +124,23 @@ impl Manifest {
         if names.len() != manifest.parts.len() || !names.contains(Part::ROOT) || !names.iter().all(is_plain) {
             return Err(damaged("its list of parts is not valid"));
         }
+        let Self { parts, volumes, .. } = &manifest;
+        let fill_root = || volumes.iter().map(|it| it.stored_size()).sum::<u64>() == manifest.root_size();
+        let is_too_large = |part: &Part| part.size > if part.name == Part::ROOT { LARGEST_ROOT } else { LARGEST_FILE };
+        if parts.iter().any(is_too_large)
+            || !(volumes.is_empty() || volumes.iter().all(|it| it.is_valid()) && fill_root())
+        {
+            return Err(damaged("its sizes are not valid"));
+        }
         Ok(manifest)
     }
 
     pub fn root_size(&self) -> u64 {
-        self.parts.iter().find(|part| part.name == Part::ROOT).map_or(0, |root| root.size)
+        self.part(Part::ROOT).map_or(0, |root| root.size)
+    }
+
+    pub fn part(&self, name: &str) -> Option<&Part> {
+        self.parts.iter().find(|part| part.name == name)
     }
 
     /// Fails if the update is for another recipe or architecture than `running`, or does not fit in the slot.
@@ -135,24 +172,12 @@ impl Manifest {
         let mut archive = tar::Archive::new(BufReader::with_capacity(CHUNK_SIZE, tar));
         // Raw mode stops a crafted header from loading a huge file name into memory.
         let mut entries = archive.entries()?.raw(true).skip(1);
-        let mut chunk = vec![0; CHUNK_SIZE];
         for part in &self.parts {
             let name = &part.name;
-            let mut entry = (entries.next().and_then(Result::ok))
+            let entry = (entries.next().and_then(Result::ok))
                 .filter(|entry| *entry.path_bytes() == *name.as_bytes() && entry.size() == part.size)
                 .ok_or_else(|| damaged(&format!("its part `{name}` is missing")))?;
-            let (mut out, mut hasher, mut left) = (open(part)?, Sha256::new(), part.size);
-            while left > 0 {
-                let chunk = &mut chunk[..left.min(CHUNK_SIZE as u64) as usize];
-                entry.read_exact(chunk).map_err(|_| damaged(&format!("it ends in the middle of its part `{name}`")))?;
-                hasher.update(&*chunk);
-                out.write_all(chunk)?;
-                left -= chunk.len() as u64;
-            }
-            out.flush()?;
-            if Digest(hasher.finalize().into()) != part.digest {
-                Err(damaged(&format!("its part `{name}` does not match its digest")))?;
-            }
+            part.copy::<E>(entry, open(part)?)?;
         }
         Ok(())
     }
@@ -163,9 +188,41 @@ impl Part {
     pub const ROOT: &str = "root";
     /// The image's Kubernetes objects as gzipped JSON, for an upgrade's plan. An image without any has no such part.
     pub const OBJECTS: &str = "objects.json.gz";
+    /// The hashes of the boot files' blocks, in the order of the files.
+    pub const HASHES: &str = "hashes";
+
+    pub fn of(name: &str, content: &[u8]) -> Self {
+        Self { name: name.to_owned(), size: content.len() as u64, digest: Digest::of(content), blocks_hash: None }
+    }
+
+    /// Streams the part's bytes from `content` to `out`, and then checks them.
+    pub fn copy<E: From<io::Error> + From<Problem>>(
+        &self,
+        mut content: impl Read,
+        mut out: impl Write,
+    ) -> Result<(), E> {
+        let (mut chunk, mut hasher, mut left) = (vec![0; CHUNK_SIZE], Sha256::new(), self.size);
+        while left > 0 {
+            let chunk = &mut chunk[..left.min(CHUNK_SIZE as u64) as usize];
+            content
+                .read_exact(chunk)
+                .map_err(|_| damaged(&format!("it ends in the middle of its part `{}`", self.name)))?;
+            hasher.update(&*chunk);
+            out.write_all(chunk)?;
+            left -= chunk.len() as u64;
+        }
+        out.flush()?;
+        Ok(self.check(Digest(hasher.finalize().into()))?)
+    }
+
+    /// Fails unless `digest` is this part's.
+    pub fn check(&self, digest: Digest) -> Result<(), Problem> {
+        let mismatch = || damaged(&format!("its part `{}` does not match its digest", self.name));
+        if digest == self.digest { Ok(()) } else { Err(mismatch()) }
+    }
 }
 
-fn damaged(how: &str) -> Problem {
+pub fn damaged(how: &str) -> Problem {
     Problem::new(Code::UpdateDamaged, format!("the update is damaged: {how}"), "Copy it again")
 }
 
@@ -183,17 +240,15 @@ pub mod tests {
         let release = Release {
             name: name.parse().unwrap(),
             id,
+            os: None,
             architecture: "amd64".into(),
             kubernetes: kubernetes.parse().unwrap(),
             etcd: etcd.parse().unwrap(),
             containers: BTreeSet::new(),
             kimg_version: None,
         };
-        Manifest { format: FORMAT, release, root_hash: id, parts: vec![part(Part::ROOT, b"root")] }
-    }
-
-    fn part(name: &str, content: &[u8]) -> Part {
-        Part { name: name.into(), size: content.len() as u64, digest: Digest::of(content) }
+        let parts = vec![Part::of(Part::ROOT, b"root")];
+        Manifest { format: FORMAT, release, root_hash: id, parts, volumes: Vec::new(), chains: BTreeSet::new() }
     }
 
     #[test]
@@ -202,8 +257,12 @@ pub mod tests {
         let reread = |manifest: &Manifest| Manifest::parse(&serde_json::to_string(manifest).unwrap());
         assert_eq!(reread(&good), Ok(good.clone()));
         for name in ["../grubenv", "a/b", "..", "", "root", "Root"] {
-            let parts = vec![part(name, b""), part(Part::ROOT, b"")];
+            let parts = vec![Part::of(name, b""), Part::of(Part::ROOT, b"")];
             assert_eq!(reread(&Manifest { parts, ..good.clone() }).unwrap_err().code, Code::UpdateDamaged, "{name}");
+        }
+        for size in [0, 8192, u64::MAX] {
+            let volumes = vec![Volume { hash: good.root_hash, size }];
+            assert!(reread(&Manifest { volumes, ..good.clone() }).unwrap_err().cause.contains("sizes"), "{size}");
         }
         assert!(reread(&Manifest { parts: Vec::new(), ..good }).is_err());
         let newer = Manifest::parse(r#"{"format": 2, "parts": "elsewhere"}"#).unwrap_err();
@@ -223,7 +282,7 @@ pub mod tests {
                 tar.append_data(&mut header, name, content).unwrap();
             }
             let mut tar = tar.into_inner().unwrap();
-            let parts = files[1..].iter().map(|(name, content)| part(name, content)).collect();
+            let parts = files[1..].iter().map(|(name, content)| Part::of(name, content)).collect();
             let manifest = Manifest { parts, ..manifest("edge", "1.34.3", "3.5.30") };
             let unpacks = |tar: &[u8]| manifest.unpack(tar, |_| Ok::<_, Box<dyn Error>>(io::sink())).is_ok();
 

@@ -133,6 +133,7 @@ pub enum Code {
     UserDataInvalid,
     VipNotHeld,
     VipTaken,
+    WorkloadsDamaged,
     WrongPeer,
     /// A code that only a newer kimg knows, kept as text.
     #[serde(untagged)]
