@@ -18,7 +18,6 @@ use kimg_model::{
 };
 
 use super::{
-    cri::RUNTIME,
     grpc::{Containerd, Status},
     images::snapshot,
     snapshot_api::{COPY_KEY_PREFIX, Infos, Request, SERVICE},
@@ -59,7 +58,11 @@ impl Containerd {
             served.volumes.extend(workloads::layers()?);
         }
         served.save(&file)?;
-        if is_damaged { Ok(()) } else { change_record(|record| self.forget(&record.change_to(&running.containers))) }
+        if is_damaged {
+            Ok(())
+        } else {
+            change_record(|record| self.forget(&record.change_to(&running.containers), &running.containers))
+        }
     }
 
     /// Marks the baked images that are to outlast the next change. `next_os` has the short chain ids of the next OS
@@ -102,31 +105,36 @@ impl Containerd {
         }
         change_record(|record| {
             record.keep = &record.keep & needed;
-            self.forget(&record.change_to(&running.containers))
+            self.forget(&record.change_to(&running.containers), &running.containers)
         })
     }
 
     /// Removes the images and stopped containers whose layers went with the last OS. containerd would otherwise take
     /// those layers for present, and fail to pull them.
     pub fn sweep(&self, running: &Image) -> Result<()> {
-        if workloads::is_damaged(running) || registered().swept_under == Some(running.os()) {
+        if workloads::is_damaged(running) {
             return Ok(());
         }
         // containerd lists only the snapshots that the snapshotter knows.
         let snapshots = self.call::<Infos>(&format!("{SERVICE}/List"), &snapshot(String::new()))?.infos;
         let known = BTreeSet::from_iter(snapshots.iter().map(|snapshot| snapshot.name.as_str()));
-        for orphan in snapshots.iter().filter(|it| !it.parent.is_empty() && !known.contains(it.parent.as_str())) {
-            self.call::<()>(&format!("{RUNTIME}/RemoveContainer"), &orphan.name)?;
-        }
+        let orphans = snapshots.iter().filter(|it| !it.parent.is_empty() && !known.contains(it.parent.as_str()));
+        self.remove_stopped_containers(&orphans.map(|orphan| orphan.name.as_str()).collect())?;
+        let is_whole = |layers: &Layers| layers.chain_ids().pop().map_or(Ok(true), |top| self.has_snapshot(top));
+        change_record(|record| {
+            for image in record.kept(&running.containers) {
+                if !is_whole(&image.layers)? {
+                    record.keep.retain(|name| !image.names.contains(name));
+                }
+            }
+            self.forget(&record.change_to(&running.containers), &running.containers)
+        })?;
         for (id, layers) in self.images_beside(&running.containers)? {
-            if !layers.chain_ids().pop().map_or(Ok(true), |top| self.has_snapshot(top))? {
+            if !is_whole(&layers)? {
                 self.remove_image(&id)?;
             }
         }
-        change_record(|record| {
-            record.swept_under = Some(running.os());
-            Ok(())
-        })
+        Ok(())
     }
 
     /// Stops serving the layers of earlier workloads that containerd has let go of. Returns whether any are left.

@@ -1,7 +1,7 @@
 //! Asks containerd which of the cluster's own containers have crashed. This works while the API is down.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::{Read, Seek, SeekFrom},
     time::{SystemTime, UNIX_EPOCH},
 };
@@ -12,6 +12,7 @@ use prost::Message;
 use super::grpc::Containerd;
 
 pub(super) const RUNTIME: &str = "runtime.v1.RuntimeService";
+const RUNNING: i32 = 1;
 const EXITED: i32 = 2;
 const SANDBOX_READY: i32 = 0;
 const LOG_TAIL_BYTES: u64 = 4096;
@@ -54,6 +55,12 @@ impl Containerd {
             }
         }
         Ok(crashes)
+    }
+
+    pub(super) fn remove_stopped_containers(&self, ids: &BTreeSet<&str>) -> Result<()> {
+        let mut stopped =
+            self.containers()?.into_iter().filter(|run| run.state != RUNNING && ids.contains(run.id.as_str()));
+        stopped.try_for_each(|run| self.call(&format!("{RUNTIME}/RemoveContainer"), &run.id))
     }
 
     pub(super) fn containers(&self) -> Result<Vec<Container>> {

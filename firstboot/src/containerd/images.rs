@@ -69,11 +69,19 @@ impl Containerd {
         Ok(known.images.into_iter().map(|record| record.name).collect())
     }
 
-    /// Deletes names, and leaves snapshots and blobs to garbage collection, which spares those that something still uses.
-    pub(super) fn forget(&self, stale: &Stale) -> Result<()> {
+    /// Moves or deletes names, and leaves snapshots and blobs to garbage collection, which spares those that are in use.
+    pub(super) fn forget(&self, stale: &Stale, baked: &[BakedImage]) -> Result<()> {
+        let mut names = &stale.names & &self.names()?;
+        for image in baked {
+            // A pod that started while the name was missing would pull it.
+            let moved = Vec::from_iter(image.containerd_names().filter(|name| names.remove(name)));
+            if !moved.is_empty() {
+                self.register_one(image, moved)?;
+            }
+        }
         stale.chains.iter().try_for_each(|chain_id| self.protect_snapshot(*chain_id, false).map(drop))?;
         stale.blobs.iter().try_for_each(|blob| self.protect_blob(*blob, false))?;
-        for name in &stale.names & &self.names()? {
+        for name in names {
             self.try_call::<()>(&format!("{IMAGES}/Delete"), &DeleteImage { name, collects_garbage: true })?;
         }
         Ok(())
@@ -92,7 +100,10 @@ impl Containerd {
         let labels = labels(&[("io.cri-containerd.image", "managed"), ("io.cri-containerd.pinned", "pinned")]);
         for name in names {
             let record = ImageRecord { name, labels: labels.clone(), target: Some(target.clone()) };
-            self.try_call::<()>(&format!("{IMAGES}/Create"), &ImageList { images: vec![record] })?;
+            let request = ImageList { images: vec![record] };
+            if self.try_call::<()>(&format!("{IMAGES}/Create"), &request)?.is_none() {
+                self.call::<()>(&format!("{IMAGES}/Update"), &request)?;
+            }
         }
         Ok(())
     }
@@ -167,7 +178,7 @@ struct DeleteImage {
     collects_garbage: bool,
 }
 
-/// The response to List. With one image, it is also the request for Create.
+/// The response to List. With one image, it is also the request for Create and Update.
 #[derive(Message)]
 struct ImageList {
     #[prost(message, repeated, tag = "1")]

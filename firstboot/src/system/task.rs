@@ -82,6 +82,7 @@ tasks! {
     LowerLayers = "lower-layers",
     Workloads = "workloads",
     OldImages = "old images",
+    VanishedLayers = "vanished layers",
     Update = "update",
     Balancer = "balancer",
     /// Resolving the names of the balancer's backends.

@@ -25,7 +25,6 @@ fn tidy_up(Agent { image, updates, .. }: &Agent, containerd: Option<&Containerd>
     if crate::workloads::is_damaged(image) {
         return Ok(true);
     }
-    let has_earlier_layers =
-        containerd.map_or(Ok(false), |it| it.sweep(image).and_then(|()| it.retire_layers(image)))?;
+    let has_earlier_layers = containerd.map_or(Ok(false), |it| it.retire_layers(image))?;
     Ok(updates.delete_leftovers()? && !has_earlier_layers)
 }

@@ -59,7 +59,7 @@ impl Received {
                 |stored: Stored<OnDisk>| Ok(wants.iter().try_for_each(|want| stored.answer(want, &mut out))?);
             match &self.whereabouts {
                 Whereabouts::Slot(slot) if !piece.is_volume() => {
-                    disk.with_slots(|slots| answer(as_file(piece, &slots.esp.join(slot.folder()))))?;
+                    disk.with_slots(|slots| answer(as_file(piece, &slots.boot_files(*slot))))?;
                 }
                 Whereabouts::Slot(slot) if *slot == disk.running => {
                     answer(Located { volume: volume_of(piece), place: Place::Slot(piece.content.offset) }.stored()?)?;

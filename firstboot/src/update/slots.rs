@@ -13,7 +13,7 @@ use kimg_model::formats::update::{BootChoice, Manifest, Part, Slot};
 use super::boot_choice;
 use crate::system::files;
 
-/// The folder for boot files that are still being received. The boot loader ignores it.
+/// The folder for boot files that are being received, or are staged. The boot loader ignores it.
 const INCOMING: &str = "kimg/incoming";
 /// An empty file among a slot's boot files, which says that its agent reads seeds of format 2.
 const MARK: &str = "reads-format-2";
@@ -35,7 +35,7 @@ impl Slots<'_> {
         boot_choice::write(self.esp, choice)
     }
 
-    /// Writes an update to the idle slot. The slot becomes bootable only after every part has matched its digest.
+    /// Writes an update to the idle slot, and checks every part against its digest.
     pub fn fill_idle(&self, manifest: &Manifest, update: impl Read) -> Result<()> {
         self.erase_idle()?;
         let incoming = self.incoming();
@@ -48,7 +48,7 @@ impl Slots<'_> {
             };
             anyhow::Ok(Syncing { file, unsynced: 0 })
         })?;
-        self.make_bootable(manifest)
+        self.mark_incoming(manifest)
     }
 
     /// Makes the idle slot unbootable, and its boot files the drafts of the next. Drafts that are there already stay.
@@ -73,21 +73,33 @@ impl Slots<'_> {
         Ok(())
     }
 
-    /// Reads back what was put together after [`Self::open_idle`], and makes it bootable if it matches its digests.
+    /// Reads back what was put together after [`Self::open_idle`], and checks it against its digests.
     pub fn close_idle(&self, manifest: &Manifest) -> Result<()> {
         let files = boot_files(manifest).map(|part| (part, self.incoming().join(&part.name)));
         for (part, path) in files.chain(manifest.part(Part::ROOT).map(|root| (root, self.idle_partition.to_owned()))) {
             part.copy::<anyhow::Error>(File::open(path)?, io::sink())?;
         }
-        self.make_bootable(manifest)
+        self.mark_incoming(manifest)
     }
 
-    fn make_bootable(&self, manifest: &Manifest) -> Result<()> {
+    fn mark_incoming(&self, manifest: &Manifest) -> Result<()> {
         if !manifest.release.is_of_first_release() {
             File::create(self.incoming().join(MARK))?.sync_all()?;
         }
-        fs::rename(self.incoming(), self.idle_folder())?;
         self.sync()
+    }
+
+    /// Puts the staged boot files in place. This waits for the trial, or the boot loader could fall back to an untried image.
+    pub fn make_idle_bootable(&self) -> Result<()> {
+        if !self.idle_folder().exists() {
+            fs::rename(self.incoming(), self.idle_folder())?;
+        }
+        self.sync()
+    }
+
+    /// Returns the folder with a slot's boot files, which may be only staged.
+    pub fn boot_files(&self, slot: Slot) -> PathBuf {
+        Some(self.esp.join(slot.folder())).filter(|folder| folder.exists()).unwrap_or_else(|| self.incoming())
     }
 
     pub fn incoming(&self) -> PathBuf {
@@ -170,7 +182,7 @@ mod tests {
     }
 
     #[test]
-    fn a_slot_is_bootable_only_when_complete_and_the_running_slot_is_untouched() {
+    fn a_slot_is_bootable_only_for_its_trial_and_the_running_slot_is_untouched() {
         let folder = tempfile::tempdir().unwrap();
         let (esp, partition) = (folder.path(), folder.path().join("partition"));
         let read = |path: &str| fs::read_to_string(esp.join(path)).ok();
@@ -185,10 +197,11 @@ mod tests {
             }
             let is_whole = cut == tar.len();
             assert_eq!(slots.fill_idle(&manifest, &tar[..cut]).is_ok(), is_whole);
-            assert_eq!(read("kimg/a/vmlinuz").as_deref(), is_whole.then_some("new kernel"));
+            assert_eq!(read("kimg/a/vmlinuz"), None);
             assert_eq!(read("kimg/b/vmlinuz").unwrap(), "own");
             assert_eq!(slots.choice().unwrap(), BootChoice::only(Slot::B));
         }
-        assert_eq!(read("partition").unwrap(), "new root, and room");
+        (0..2).for_each(|_| slots.make_idle_bootable().unwrap());
+        assert_eq!([read("kimg/a/vmlinuz").unwrap(), read("partition").unwrap()], ["new kernel", "new root, and room"]);
     }
 }

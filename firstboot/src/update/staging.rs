@@ -61,6 +61,7 @@ impl Updates {
         let mut transfer = match open.take().filter(|transfer| transfer.digest() == digest) {
             Some(transfer) => transfer,
             None => {
+                self.set_receiving(true);
                 let (held, is_live) = (self.held_volumes()?, self.release()?.has_os_of(&manifest.release));
                 let place =
                     if is_live { "the state partition".to_owned() } else { format!("slot {}", disk.running.other()) };
@@ -104,7 +105,7 @@ impl Updates {
         self.check_no_trial().map(|()| manifest)
     }
 
-    /// Returns the volumes in the booted slot, and those beside it that are sure to stay for now.
+    /// Returns the volumes in the booted slot, and those of the running workloads beside it.
     fn held_volumes(&self) -> Result<Vec<Located>> {
         let current = WorkloadRecord::load().ok().and_then(|record| record.current).map(|set| set.volumes);
         let is_beside = |it: &Located| matches!(&it.place, Place::File(path) if path.exists());
@@ -114,7 +115,6 @@ impl Updates {
     fn finish_or_keep(&self, transfer: Transfer, open: &mut Option<Transfer>) -> Result<Vec<Want>> {
         let wanted = transfer.wanted();
         if wanted.is_empty() {
-            let _files = self.files.lock();
             self.record(transfer.finish(self.disk()?)?)?;
         } else {
             *open = Some(transfer);
@@ -136,6 +136,7 @@ impl Updates {
             self.remove_other_images()?;
             Record { staged: Some(release.id), ..Record::default() }.save()?;
         }
+        self.set_receiving(false);
         self.supervisor.progress.note(&format!("{} is written and checked", release.label()));
         Ok(())
     }

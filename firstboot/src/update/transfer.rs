@@ -67,13 +67,16 @@ impl Transfer {
         let (mut all, mut targets) = (held[..1].to_vec(), Vec::new());
         for (number, piece) in manifest.pieces().into_iter().enumerate().skip(1).filter(|(_, piece)| piece.is_volume())
         {
-            let (volume, file, is_catalog) = (volume_of(&piece), folder.join(piece.hash.hex()), number == 1);
-            // The catalog is small, and making it anew repairs it.
-            match held.iter().find(|it| it.volume == volume).filter(|_| !is_catalog) {
+            let (volume, file) = (volume_of(&piece), folder.join(piece.hash.hex()));
+            // An earlier update may have left the file, also one that was only staged.
+            let beside = Located { volume, place: Place::File(file.clone()) };
+            let is_intact =
+                |it: &&Located| it.volume == volume && it.stored().is_ok_and(|it| it.is_intact_volume(volume.hash));
+            match held.iter().filter(|it| **it != beside).chain([&beside]).find(is_intact) {
                 Some(located) => all.push(located.clone()),
                 None => {
                     targets.push((number, piece, volumes::stored(volume, file.with_extension("partial"), 0)));
-                    all.push(Located { volume, place: Place::File(file) });
+                    all.push(beside.clone());
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! What a node has of images and updates, and how it moves from one to the next.
 
-use std::sync::{Mutex, MutexGuard, OnceLock, TryLockError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
 
 use anyhow::{Context, Result, bail};
 use kimg_model::{
@@ -19,7 +19,7 @@ use kimg_model::{
 
 use super::{
     disk::Disk,
-    etc, etcd,
+    etc, etcd, first_release,
     received::{Received, Whereabouts},
     record::Record,
     transfer::Transfer,
@@ -44,8 +44,8 @@ pub struct Updates {
     disk: OnceLock<Disk>,
     /// Held during each change. It has the transfer that waits for the operator's bytes.
     changing: Mutex<Option<Transfer>>,
-    /// Held while volumes and the folders of other images are added or deleted.
-    pub(super) files: Mutex<()>,
+    /// Whether a transfer may count on files that no record names. It is locked while such files are deleted.
+    is_receiving: Mutex<bool>,
 }
 
 impl Updates {
@@ -58,7 +58,14 @@ impl Updates {
             supervisor.progress.warn(&format!("the update to {} was rolled back: {reason}", image.short()));
         }
         let (image, config, supervisor) = (image.clone(), config.clone(), supervisor.clone());
-        Self { image, config, supervisor, disk: OnceLock::new(), changing: Mutex::default(), files: Mutex::default() }
+        Self {
+            image,
+            config,
+            supervisor,
+            disk: OnceLock::new(),
+            changing: Mutex::default(),
+            is_receiving: Mutex::default(),
+        }
     }
 
     pub fn status(&self, member: Option<&LocalMember>) -> Result<UpdateStatus> {
@@ -99,7 +106,10 @@ impl Updates {
     /// Deletes the volumes that nothing needs, and the containerd data of an image of kimg 0.1. Returns false during a
     /// trial, since a rollback needs that data.
     pub fn delete_leftovers(&self) -> Result<bool> {
-        let _files = self.files.lock();
+        let is_receiving = self.is_receiving.lock().unwrap_or_else(PoisonError::into_inner);
+        if *is_receiving {
+            return Ok(false);
+        }
         workloads::delete_unused_volumes(&WorkloadRecord::load()?, self.served().volumes.values())?;
         if Record::load()?.phase(self.image.id)?.is_trial() {
             return Ok(false);
@@ -129,10 +139,13 @@ impl Updates {
         let is_staged = Record::load()?.staged == Some(request.image);
         let received = Received::load().filter(|_| is_staged).ok_or_else(|| not_staged(&request.image.short()))?;
         let idle = disk.running.other();
+        // The settings may have changed since the update was staged.
+        first_release::check(&received.manifest.release)?;
         etc::hand_over(self.image.os(), received.manifest.release.os())?;
         Record::begin_trial(TrialConditions::new(request, &progress.status()), || {
             disk.with_slots(|slots| {
                 slots.mark_running()?;
+                slots.make_idle_bootable()?;
                 slots.choose(BootChoice { default: disk.running, trial: Some(idle) })
             })?;
             systemd::run_after_response(&["systemctl", "reboot"])
@@ -166,6 +179,10 @@ impl Updates {
             record.save()?;
         }
         Record::reset()
+    }
+
+    pub(super) fn set_receiving(&self, is_receiving: bool) {
+        *self.is_receiving.lock().unwrap_or_else(PoisonError::into_inner) = is_receiving;
     }
 
     fn served(&self) -> Served {

@@ -30,6 +30,9 @@ use crate::{
     volumes::{self, Located, Place, booted},
 };
 
+/// A mount can fail for a passing reason, such as a lack of memory.
+const MOUNT_ATTEMPTS: usize = 3;
+
 /// Returns the running image's id and catalog.
 fn identify(os: &Image) -> Result<(Digest, Option<Located>)> {
     let Some(Set { image, volumes }) = Record::load()?.current else {
@@ -54,7 +57,7 @@ pub fn load() -> Result<(Image, Option<Problem>)> {
     volumes::unmount(at);
     let whole = identify(&images::running_os()?).and_then(|(_, catalog)| {
         let Some(catalog) = catalog else { return Ok(bare.clone()) };
-        catalog.mount(at)?;
+        (1..MOUNT_ATTEMPTS).fold(catalog.mount(at), |outcome, _| outcome.or_else(|_| catalog.mount(at)))?;
         read_all(at)?;
         versioned::read(inside(at, DESCRIPTION_PATH), image::FORMAT)?.context("it has no description")
     });

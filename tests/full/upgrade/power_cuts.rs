@@ -15,7 +15,7 @@ use super::{
     test_node::{ADDRESS, Kind, TestNode},
 };
 
-const OPTIONS: &str = "--nodes w1 --no-drain --no-snapshot --trial-timeout 20m";
+const OPTIONS: &str = "--nodes w1 --no-drain --trial-timeout 20m";
 
 #[test]
 fn a_power_cut_at_each_step_leaves_the_old_or_the_new_state() {
@@ -35,7 +35,8 @@ fn a_power_cut_at_each_step_leaves_the_old_or_the_new_state() {
         node.cut_power();
         assert_is_whole(&mut node, old, app, Some(new));
 
-        let upgrade = ProcessGroup::start(node.lab.kimg(&format!("cluster upgrade {OPTIONS}")).arg(&new.update));
+        let upgrade =
+            ProcessGroup::start(node.lab.kimg(&format!("cluster upgrade --no-snapshot {OPTIONS}")).arg(&new.update));
         if app == 1 {
             eventually(300, || node.sh("journalctl --boot -t kimg | grep 'switching to the workloads'").attempt());
         } else {

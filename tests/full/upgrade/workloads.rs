@@ -59,7 +59,10 @@ fn a_node_gets_only_what_it_lacks_and_reboots_only_for_another_os() {
     eventually(120, || lab.sh("w1", &format!("test -z \"$(find {VOLUMES} -size +5M)\"")).attempt());
     lab.upgrade(&builds.second, "");
     assert_eq!(untouched(&lab), before);
-    a_damaged_catalog_is_named_and_repaired(&lab, &builds.second);
+    a_damaged_catalog_and_layer_are_repaired(&lab, &builds.second);
+    lab.kimg("cluster reset w2 --yes --no-drain").succeeds();
+    assert_eq!(lab.status("w2")["status"]["image"], lab.status("cp1")["status"]["image"]);
+    assert_runs(&lab, "2");
 
     a_delta_patches_the_os(&lab, &builds);
     assert_pulled_images_run(&lab, "after-the-upgrade");
@@ -159,21 +162,27 @@ fn staging_changes_nothing_and_refuses_by_name(lab: &Lab, update: &Path) {
     lab.sh("cp1", &format!("{layer}; cp /run/intact $layer")).succeeds();
 }
 
-fn a_damaged_catalog_is_named_and_repaired(lab: &Lab, update: &Path) {
+fn a_damaged_catalog_and_layer_are_repaired(lab: &Lab, update: &Path) {
     let damage = format!(
-        "dd if=/dev/zero of=$(find {VOLUMES} -type f -size -5M) bs=4k count=1 conv=notrunc; systemctl restart kimg-firstboot"
+        "for file in {VOLUMES}/*; do dd if=/dev/zero of=$file bs=4k count=1 conv=notrunc; done; systemctl restart kimg-firstboot"
     );
     lab.sh("w2", &damage).succeeds();
     lab.problem("w2", "workloads-damaged", 30);
-    assert_eq!(lab.upgrade(update, "").len(), 1);
+    assert!(matches!(&lab.upgrade(update, "")[..], [only] if only.total() < 10_000));
+    let sums = |node| lab.sh(node, &format!("cat {VOLUMES}/* | sha256sum")).succeeds();
+    assert_eq!(sums("w2"), sums("w1"));
     eventually(60, || lab.kimg("cluster status").attempt());
 }
 
 fn a_delta_patches_the_os(lab: &Lab, Builds { shop, second, patched, .. }: &Builds) {
+    shop.0.kimg("diff first patched --out small.update").succeeds();
+    assert_contains(lab.kimg("cluster upgrade --dry-run").arg(shop.0.path("small.update")).fails(), "and no node runs");
     shop.0.kimg("diff second patched --out small.update").succeeds();
     let (delta, limit) = (shop.0.path("small.update"), Built::open(second).root_size / 100);
     assert!(delta.metadata().unwrap().len() < limit);
-    let received = lab.upgrade(&delta, "--batch 2");
+    let received = lab.upgrade(&delta, "--stage");
+    lab.sh("w1", "test ! -e /dev/kimg-disk/kimg/b").succeeds();
+    assert!(lab.upgrade(&delta, "--batch 2").is_empty());
     assert!(received.iter().all(|node| node.total() < limit), "{received:?}");
     ["w1", "w2"].into_iter().for_each(|node| assert_only_from_nodes(&received, node));
     assert_eq!(lab.sh("w2", "cat /etc/edition").succeeds(), "patched");

@@ -26,7 +26,7 @@ fn check_refuses_what_the_build_would() {
     project.sh("chmod +x i386; mkdir -p root/var/lib pipes; mkfifo pipes/one").succeeds();
     let file = |from, to| format!("[[files]]\nfrom = '{from}'\nto = '{to}'\n");
     for (more, said) in [
-        (format!("[os]\nkernel-args = ['{0}', '{0}']", "a".repeat(850)), "take 1701 bytes, and at most 1700 fit"),
+        (format!("[os]\nkernel-args = ['{0}', '{0}']", "a".repeat(825)), "take 1651 bytes, and at most 1650 fit"),
         ("[os]\nkernel-args = ['a=${mac}']\n[output]\nformats = ['netboot']".into(), "iPXE would take"),
         ("[disk]\nslot-size = '1025GiB'".into(), "at most 1024GiB"),
         ("[disk]\nslot-size = '4MiB'".into(), "no image fits"),

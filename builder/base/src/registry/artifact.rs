@@ -11,11 +11,7 @@ use kimg_model::{
 };
 use serde_json::json;
 
-use super::{
-    pull::Puller,
-    push::push,
-    ranges::{NoRanges, Ranges},
-};
+use super::{pull::Puller, push::push, ranges::Ranges};
 use crate::{
     hashing::Pin,
     oci::{self, Document, Kind, Reference},
@@ -86,11 +82,8 @@ impl RemoteUpdate {
             return Ok(None);
         }
         puller.fetch(&config, Kind::Blob, &Meter::default())?;
-        let (text, ranges) = (fs::read_to_string(store.path(config.digest)?)?, puller.into_ranges(layer.digest));
-        match ranges.read(0, 1) {
-            Err(error) if error.is::<NoRanges>() => Ok(None),
-            outcome => outcome.map(|_| Some((text, Self(ranges)))),
-        }
+        let text = fs::read_to_string(store.path(config.digest)?)?;
+        Ok(puller.into_ranges(layer.digest).map(|ranges| (text, Self(ranges))))
     }
 }
 

@@ -78,8 +78,8 @@ impl<'a> Puller<'a> {
     }
 
     /// Returns the way to read parts of a blob, which outlives the puller.
-    pub(super) fn into_ranges(self, blob: Digest) -> Ranges {
-        Ranges { clients: self.clients, blob }
+    pub(super) fn into_ranges(self, blob: Digest) -> Option<Ranges> {
+        Ranges::find(self.clients, blob)
     }
 
     fn get(&self, client: &Client, kind: Kind, selector: &str, offset: u64) -> Result<Response> {

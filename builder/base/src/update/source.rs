@@ -79,6 +79,11 @@ impl Update {
         if let Content::File(file, _) = &self.content { Some(file) } else { None }
     }
 
+    /// Returns the label of the image that a delta was made for.
+    pub fn base(&self) -> Option<&str> {
+        if let Content::Delta(_, delta) = &self.content { Some(&delta.from) } else { None }
+    }
+
     /// Returns the folder that the update is in.
     pub fn folder(&self) -> Option<&Path> {
         match &self.content {
@@ -147,7 +152,10 @@ impl Update {
 
     fn for_delta(&self) -> Result<Whole<'_>> {
         let label = self.manifest.release.label();
-        ensure!(!self.pieces.is_empty(), "{label} was built by kimg 0.1, to or from which only whole updates lead");
+        ensure!(
+            !self.manifest.volumes.is_empty(),
+            "{label} was built by kimg 0.1, to or from which only whole updates lead"
+        );
         match &self.content {
             Content::File(_, tar) | Content::Registry(_, tar) => {
                 Ok(Whole { manifest: &self.manifest, text: &self.text, tar })

@@ -63,12 +63,11 @@ pub struct Row<C> {
 }
 
 impl<C> Report<C> {
-    /// Records a failure outside the node's turn, and returns a line that describes it.
-    pub fn fail(&mut self, name: &Name, error: &anyhow::Error) -> String {
+    /// Records an outcome outside the node's turn.
+    pub fn set(&mut self, name: &Name, outcome: Outcome, cause: &anyhow::Error) {
         for row in self.rows.iter_mut().filter(|row| row.name == *name) {
-            (row.outcome, row.cause) = (Outcome::Failed, Some(format!("{error:#}")));
+            (row.outcome, row.cause) = (outcome, Some(format!("{cause:#}")));
         }
-        format!("{name}: {error:#}")
     }
 
     pub fn names_with(&self, outcome: Outcome) -> impl Iterator<Item = &Name> {

@@ -57,9 +57,10 @@ pub fn bake(sources: &Sources, lock: &Lock, firstboot: &Firstboot) -> Result<Bak
     let mut layers = Vec::from_iter(system.into_iter().chain(runtime).chain([kubernetes, containers.own]));
     let base = layers.len();
     let others = Vec::from_iter(layers.iter().chain([&files]).map(|layer| layer.digest));
-    // Kernel arguments are not in the root, but an update that changes only them must still get a new id.
+    // These are not in the root, but an update that changes only them must still get a new id, and a reboot.
+    let boot = (tools.file_name(), kimg_model::asset!("boot/init"), kimg_model::asset!("boot/modules.txt"));
     let kernel_args = Vec::from_iter(recipe.os.kernel_args.iter().map(|argument| argument.get_ref()));
-    image.id = hashing::key(&(&image, others, node::inputs(firstboot), kernel_args))?;
+    image.id = hashing::key(&(&image, others, node::inputs(firstboot), boot, kernel_args))?;
     let kimg = Layer::uncached("kimg", &node::tree(&image, firstboot, &below, store)?, store)?;
 
     root.add([&kimg.tar, &files.tar])?;

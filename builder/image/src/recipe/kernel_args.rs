@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use kimg_base::hint::Hinted;
 
 /// The kernel accepts 2,047 bytes, and kimg and GRUB need some of them.
-const MAX_LENGTH: usize = 1700;
+const MAX_LENGTH: usize = 1650;
 
 /// A recipe's arguments, known to pass through GRUB and the unified image unchanged.
 #[derive(Debug)]
@@ -18,7 +18,7 @@ impl KernelArgs {
                 r#"give each its own string with no space, quote or backslash in it, as in ["quiet", "iommu=pt"]"#,
             );
         }
-        if arg.starts_with("kimg.root-hash=") || arg.starts_with("kimg.hash-offset=") {
+        if ["kimg.root-hash=", "kimg.hash-offset=", "kimg.workloads="].iter().any(|own| arg.starts_with(own)) {
             return Err("kimg sets this one; leave it out");
         }
         Ok(())
@@ -64,7 +64,7 @@ mod tests {
             ("a=\"b c\"", "no space, quote"),
             ("a=\0", "no space, quote"),
             ("kimg.root-hash=00", "kimg sets"),
-            (&"a".repeat(1701), "at most 1700"),
+            (&"a".repeat(1651), "at most 1650"),
         ] {
             let error = KernelArgs::new(&[arg.into()]).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");

@@ -13,8 +13,6 @@ pub struct Registered {
     pub images: Vec<BakedImage>,
     /// The names that stay although the running image lacks them, because workloads still use them.
     pub keep: ImageNames,
-    /// The last OS under which containerd was rid of all that refers to vanished layers.
-    pub swept_under: Option<Digest>,
 }
 
 /// What containerd must forget.
@@ -81,7 +79,7 @@ mod tests {
     fn an_image_goes_unless_it_is_kept_and_a_moved_tag_is_registered_anew() {
         let (same, used, moved) = (image("same", "1"), image("used", "2"), image("moved", "3"));
         let images = vec![same.clone(), used.clone(), moved.clone()];
-        let mut registered = Registered { images, keep: ["used", "moved"].map(String::from).into(), swept_under: None };
+        let mut registered = Registered { images, keep: ["used", "moved"].map(String::from).into() };
         let (baked, top) =
             ([same, image("moved", "4"), image("new", "5")], |image: &BakedImage| image.layers.chain_ids()[1]);
         let tags = |stale: &Stale| Vec::from_iter(stale.names.iter().filter(|it| !it.starts_with("sha256")).cloned());

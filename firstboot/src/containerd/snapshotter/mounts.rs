@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::Command,
     sync::{Mutex, PoisonError},
@@ -15,13 +16,14 @@ use super::{served::Index, snapshot::IdMapping};
 use crate::{
     system::{command, files},
     volumes,
+    volumes::Place,
 };
 
 /// The starts of the names of a snapshot's two folders with [views](Mounts::view).
 const PLAIN: &str = "u-";
 const MAPPED: &str = "m-";
-/// Exists in a boot in which layers were copied for the next OS.
-const HAS_COPIED: &str = "copied";
+/// The extension of the file beside a layer's mount that says what was mounted.
+const SOURCE: &str = "source";
 
 pub struct Mounts {
     /// A link to a folder in memory, beside the store's other places.
@@ -37,8 +39,20 @@ impl Mounts {
     /// Mounts those of these layers that are volumes.
     pub fn provide(&self, folders: &[String], served: &Index) -> Result<()> {
         let _changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
-        let volumes = folders.iter().filter_map(|folder| Some((self.folder.join(folder), served.volumes.get(folder)?)));
-        volumes.filter(|(at, _)| files::readable_entries(at).is_empty()).try_for_each(|(at, volume)| volume.mount(&at))
+        for (at, volume) in
+            folders.iter().filter_map(|folder| Some((self.folder.join(folder), served.volumes.get(folder)?)))
+        {
+            // An update replaces a damaged volume with a new file.
+            let inode =
+                if let Place::File(path) = &volume.place { path.metadata().ok().map(|it| it.ino()) } else { None };
+            let (source, mark) = (format!("{volume:?} {inode:?}"), at.with_extension(SOURCE));
+            if files::read_text(&mark)?.as_ref() != Some(&source) {
+                volumes::unmount(&at);
+                volume.mount(&at)?;
+                fs::write(mark, source)?;
+            }
+        }
+        Ok(())
     }
 
     /// Returns paths for layers on several file systems that work both with and without a user namespace's mapping.
@@ -70,22 +84,17 @@ impl Mounts {
     pub fn clean_up(&self, served: &Index, snapshots: &BTreeSet<String>) -> Result<()> {
         let _changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
         for path in files::entries(&self.folder)? {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let name = path.file_stem().unwrap_or_default().to_string_lossy();
             match name.strip_prefix(PLAIN).or_else(|| name.strip_prefix(MAPPED)) {
                 Some(snapshot) if !snapshots.contains(snapshot) => remove_view(&path)?,
-                None if name != HAS_COPIED && !served.volumes.contains_key(&*name) => volumes::unmount(&path),
+                None if !served.volumes.contains_key(&*name) => {
+                    files::if_present(fs::remove_file(path.with_extension(SOURCE)))?;
+                    volumes::unmount(&path);
+                }
                 _ => {}
             }
         }
         Ok(())
-    }
-
-    pub fn note_copy(&self) -> Result<()> {
-        Ok(fs::write(self.folder.join(HAS_COPIED), "")?)
-    }
-
-    pub fn has_copied(&self) -> bool {
-        self.folder.join(HAS_COPIED).exists()
     }
 }
 

@@ -47,6 +47,8 @@ pub struct Sources {
 pub struct Store {
     records: PathBuf,
     trash: PathBuf,
+    /// A file that names the OS which has made copies for the next one, by the path of its list of served layers.
+    copier: PathBuf,
     places: Places,
     sources: Sources,
     served: Follower,
@@ -62,6 +64,7 @@ impl Store {
         Self {
             records: folder.join("records"),
             trash: folder.join("trash"),
+            copier: folder.join("copier"),
             served: Follower::new(sources.served.clone()),
             mounts: Mounts::new(places.volumes.clone()),
             places,
@@ -130,7 +133,7 @@ impl Store {
         ensure!(self.read(name)?.is_none(), Status::AlreadyExists);
         let id_mapping = IdMapping::from_labels(labels);
         let folder = self.make_folder(&below, id_mapping.as_ref())?;
-        let baked_parent = parent.filter(|_| below.is_baked).map(str::to_owned);
+        let baked_parent = parent.filter(|it| below.is_baked || !self.record(it).exists()).map(str::to_owned);
         // Commit would make the copies too, but containerd can write nothing else during that call.
         let needs_copies = below.is_baked && client_key(name).starts_with(UNPACK_KEY_PREFIX);
         below.is_baked &= !needs_copies;
@@ -151,7 +154,7 @@ impl Store {
         let missing = stack.folders.iter().filter(|folder| !self.places.files(folder).exists());
         let needed = missing.map(|folder| disk_usage(self.places.baked_files(folder)).bytes).sum();
         room::check(&self.places.stored, needed).context(Status::ResourceExhausted)?;
-        self.mounts.note_copy()?;
+        files::write(&self.copier, self.sources.served.as_os_str().as_encoded_bytes(), files::PRIVATE)?;
         // The record of a draft keeps the copies until they are whole.
         let record = |name, kind| {
             let (folder, below) = (folder.clone(), Stack { is_baked: false, folders: below.to_vec() });
@@ -195,10 +198,15 @@ impl Store {
     pub fn clean_up(&self) -> Result<()> {
         let (changing, served) = (self.changing.lock().unwrap_or_else(PoisonError::into_inner), self.served.index());
         let mut snapshots = self.list()?;
+        let awaits_upgrade =
+            files::read_text(&self.copier)?.is_some_and(|copier| self.sources.served == Path::new(&copier));
+        if !awaits_upgrade {
+            files::if_present(fs::remove_file(&self.copier))?;
+        }
         // A copy that was made for an earlier upgrade is needless once its layers are baked again.
         let is_baked_again =
             |it: &mut Snapshot| served.stacks.get(client_key(&it.name)).and_then(|all| all.last()) == Some(&it.folder);
-        for copy in snapshots.extract_if(.., |it| is_baked_again(it) && !self.mounts.has_copied()) {
+        for copy in snapshots.extract_if(.., |it| is_baked_again(it) && !awaits_upgrade) {
             fs::remove_file(self.record(&copy.name))?;
             fs::File::open(&self.records)?.sync_all()?;
         }

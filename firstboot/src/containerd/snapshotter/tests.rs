@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{cell::Cell, collections::BTreeMap, path::PathBuf};
 
 use fs_err as fs;
 use kimg_model::{formats::image::Layers, values::digest::Digest};
@@ -18,12 +18,14 @@ use crate::{
 struct Node {
     folder: TempDir,
     layers: Layers,
+    /// Counts the upgrades.
+    os: Cell<u8>,
 }
 
 impl Node {
     fn with_layers(count: usize) -> Self {
         let layers = Layers((0..count).map(|height| Digest::of(height.to_string())).collect());
-        let node = Self { folder: TempDir::new().unwrap(), layers };
+        let node = Self { folder: TempDir::new().unwrap(), layers, os: Cell::new(0) };
         node.serve(true);
         for (height, folder) in node.layers.folders().iter().enumerate() {
             fs::create_dir_all(node.path("baked").join(folder)).unwrap();
@@ -37,20 +39,24 @@ impl Node {
     }
 
     fn store(&self) -> Store {
-        let sources =
-            Sources { root_layers: self.path("baked"), mounts: self.path("mounts"), served: self.path("served") };
+        let sources = Sources { root_layers: self.path("baked"), mounts: self.path("mounts"), served: self.served() };
         Store::new(&self.path("store"), sources)
     }
 
     fn serve(&self, has_image: bool) {
         let stacks = has_image.then(|| self.layers.clone()).into_iter().collect();
-        Served { stacks, ..Served::default() }.save(&self.path("served")).unwrap();
+        Served { stacks, ..Served::default() }.save(&self.served()).unwrap();
     }
 
-    fn reboot(&self, has_image: bool) {
+    fn served(&self) -> PathBuf {
+        self.path(&format!("served-{}", self.os.get()))
+    }
+
+    fn upgrade(&self, has_image: bool) -> Store {
+        self.os.update(|os| os + 1);
         self.serve(has_image);
-        fs::remove_dir_all(self.path("mounts")).unwrap();
         self.store().clean_up().unwrap();
+        self.store()
     }
 
     fn baked(&self) -> String {
@@ -101,9 +107,11 @@ fn an_image_that_is_built_on_a_baked_one_does_not_need_it_afterwards() {
         assert_eq!(node.stored_folders(), if key.contains("extract") { 3 } else { 1 });
         store.commit("k8s.io/4/pulled", key).unwrap();
         fs::remove_dir_all(node.path("baked")).unwrap();
-        node.reboot(false);
+        let store = node.upgrade(false);
         assert_eq!(lower_names(&prepare(&store, "k8s.io/6/extract-2", Some(&node.baked()))), ["1", "0"]);
         assert_eq!(lower_names(&prepare(&store, "k8s.io/5/container", Some("k8s.io/4/pulled"))), ["pulled", "1", "0"]);
+        store.commit("k8s.io/7/later", "k8s.io/6/extract-2").and_then(|()| store.remove("k8s.io/4/pulled")).unwrap();
+        assert_eq!(store.kind(&node.baked()).unwrap(), Kind::Committed);
     }
 }
 
@@ -113,10 +121,10 @@ fn a_copy_for_the_next_os_stays_until_it_is_baked_again_and_no_container_needs_i
     let store = node.store();
     store.create("k8s.io/3/kimg-copy-1", Kind::View, Some(&node.baked()), &Labels::new()).unwrap();
     store.clean_up().unwrap();
-    node.reboot(false);
+    let store = node.upgrade(false);
     let mount = prepare(&store, "k8s.io/4/container", Some(&node.baked()));
     assert!(lower_folders(&mount).iter().all(|folder| folder.starts_with(node.path("store/layers"))));
-    node.reboot(true);
+    let store = node.upgrade(true);
     assert_eq!(lower_names(&mount), ["1", "0"]);
     store.remove("k8s.io/4/container").and_then(|()| store.clean_up()).unwrap();
     assert_eq!(node.stored_folders(), 0);

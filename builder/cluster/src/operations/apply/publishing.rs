@@ -33,9 +33,10 @@ pub fn publish<'a>(
     let signed = revisions.into_iter().map(sign).collect::<Result<Vec<_>, _>>()?;
     wait::until("a control plane to store the settings", TIMEOUT, || {
         let post_all = |agent: &Agent| signed.iter().try_for_each(|it| agent.call::<routes::PublishSettings>(it));
-        let outcome = control_planes
-            .iter()
-            .fold(Err(anyhow!("none answers")), |outcome, agent| outcome.or_else(|_| post_all(agent)));
+        let mut outcome = Err(anyhow!("none answers"));
+        for agent in control_planes {
+            outcome = outcome.or_else(|_| post_all(agent));
+        }
         outcome.context("no control plane stored the settings for the nodes that come later; run this again")
     })
 }

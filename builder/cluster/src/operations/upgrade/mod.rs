@@ -35,7 +35,7 @@ use self::{
     change::ImageChange,
     manifests::Finish,
     node::Upgrader,
-    staging::{Stager, Traffic},
+    staging::{Staged, Stager, Traffic},
 };
 use super::{
     backup,
@@ -126,13 +126,15 @@ pub fn run(
     let listed: Vec<_> = updates.iter().map(|update| update.manifest.clone()).collect();
     let mut plan = upgrade::plan(&survey, &listed, &options.choices).map_err(|refusals| Refused { refusals })?;
 
+    let refusals = staging::check_deltas(updates, &survey, &plan.steps);
+    ensure!(refusals.is_empty(), Refused { refusals });
     for file in updates.iter().filter_map(Update::file) {
         step(&format!("checking {}", file.manifest.release.label()), || file.verify())?;
     }
     let stager = Stager::new(&client, updates, &survey)?;
     if options.only_stage {
         let mut report = planned(&rollout, &plan, options.batch);
-        let outcome = stage(&stager, &plan, &mut report);
+        let outcome = stage(&stager, &plan, options, &mut report);
         show(&report)?;
         return outcome.and_then(|()| check_none_skipped(&report, "staged", options));
     }
@@ -154,7 +156,7 @@ pub fn run(
     }
     if !plan.steps.is_empty() {
         note!("{}", report.to_string().trim_end());
-        if let Err(error) = stage(&stager, &plan, &mut report) {
+        if let Err(error) = stage(&stager, &plan, options, &mut report) {
             return show(&report).and(Err(error));
         }
         report.snapshot = (!options.no_snapshot).then(|| save_etcd(folder)).transpose()?;
@@ -199,12 +201,22 @@ pub fn run(
 }
 
 /// Gets the updates onto all nodes before any of them changes, and records the outcome.
-fn stage(stager: &Stager, plan: &UpgradePlan, report: &mut UpgradeReport) -> Result<()> {
+fn stage(stager: &Stager, plan: &UpgradePlan, options: &Options, report: &mut UpgradeReport) -> Result<()> {
     let mut failures = Vec::new();
     for (step, outcome) in stager.stage_all(&plan.steps) {
         match outcome {
-            Ok(traffic) => report.transfers.extend(traffic.inspect(|traffic| note!("{traffic}"))),
-            Err(error) => failures.push(report.nodes.fail(&step.name, &error)),
+            Ok(Staged::Now(traffic)) => {
+                note!("{traffic}");
+                report.transfers.push(traffic);
+            }
+            Ok(Staged::Unreachable(error)) if options.only_stage => {
+                report.nodes.set(&step.name, Outcome::Skipped, &error)
+            }
+            Ok(Staged::Already | Staged::Unreachable(_)) => {}
+            Err(error) => {
+                report.nodes.set(&step.name, Outcome::Failed, &error);
+                failures.push(format!("{}: {error:#}", step.name));
+            }
         }
     }
     ensure!(failures.is_empty(), "{}\n{}", printable_lines(&failures.join("\n")), ImageChange::AFTER_FAILURE);

@@ -49,9 +49,8 @@ impl Upgrader<'_> {
             slots => slots?,
         };
         let is_due = step.is_due(&slots);
-        if step.needs_staging(&slots) {
-            self.stager.stage(step)?;
-        }
+        // A worker may have been unreachable when the others were staged.
+        self.stager.stage(step, &slots)?;
         if is_due && step.roles.runs_kubelet() && !step.from.is_of_first_release() {
             let keep = || self.agent(step).call::<routes::KeepImages>(&step.kept_images);
             report::step(&format!("keeping the container images that {} uses", step.name), keep)?;

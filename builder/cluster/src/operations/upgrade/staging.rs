@@ -12,10 +12,17 @@ use kimg_model::{
     api::{
         routes,
         transfer::{self, TransferRequest},
+        update::UpdateStatus,
     },
     decisions::upgrade::{NodeUpgrade, Survey},
     formats::update::{Order, SignedManifest},
-    values::{digest::Digest, name::Name, peer::Peer, roles::Role},
+    values::{
+        digest::Digest,
+        name::Name,
+        peer::Peer,
+        problem::{Code, Problem},
+        roles::Role,
+    },
 };
 use reqwest::blocking::Body;
 use serde::Serialize;
@@ -48,6 +55,13 @@ impl fmt::Display for Traffic {
     }
 }
 
+pub enum Staged {
+    Now(Traffic),
+    Already,
+    /// Only a worker may be.
+    Unreachable(anyhow::Error),
+}
+
 pub struct Stager<'a> {
     client: &'a Client,
     updates: Vec<(&'a Update, SignedManifest)>,
@@ -75,14 +89,13 @@ impl<'a> Stager<'a> {
     }
 
     /// Stages a control plane, then the other servers, then the workers. It stops after a batch in which a node fails.
-    /// A node that needs nothing has no traffic.
-    pub fn stage_all<'s>(&self, steps: &'s [NodeUpgrade]) -> Vec<(&'s NodeUpgrade, Result<Option<Traffic>>)> {
+    pub fn stage_all<'s>(&self, steps: &'s [NodeUpgrade]) -> Vec<(&'s NodeUpgrade, Result<Staged>)> {
         let (mut servers, workers): (Vec<_>, Vec<_>) = steps.iter().partition(|step| step.roles.is_server());
         servers.sort_by_key(|step| !step.roles.has(Role::ControlPlane));
         let (first, others) = servers.split_at(servers.len().min(1));
         let mut outcomes = Vec::new();
         for batch in [first, others].into_iter().chain(workers.chunks(SMALLEST_BATCH.max(workers.len() / 10))) {
-            outcomes.extend(parallel::each(batch, |step| (*step, self.stage_if_needed(step))));
+            outcomes.extend(parallel::each(batch, |step| (*step, self.ask_and_stage(step))));
             if outcomes.iter().any(|(_, outcome)| outcome.is_err()) {
                 break;
             }
@@ -90,18 +103,20 @@ impl<'a> Stager<'a> {
         outcomes
     }
 
-    fn stage_if_needed(&self, step: &NodeUpgrade) -> Result<Option<Traffic>> {
+    fn ask_and_stage(&self, step: &NodeUpgrade) -> Result<Staged> {
         match self.client.node(&step.peer()).ask::<routes::GetUpdate>() {
-            // Its turn in the rollout decides whether it is skipped.
-            Err(_) if !step.roles.is_server() => Ok(None),
-            slots => step.needs_staging(&slots?).then(|| self.stage(step)).transpose(),
+            Err(error) if !step.roles.is_server() => Ok(Staged::Unreachable(error)),
+            slots => self.stage(step, &slots?),
         }
     }
 
     /// Returns once the node has checked all of the update on its disk.
-    pub fn stage(&self, step: &NodeUpgrade) -> Result<Traffic> {
+    pub fn stage(&self, step: &NodeUpgrade, slots: &UpdateStatus) -> Result<Staged> {
         let found = self.updates.iter().find(|(update, _)| update.manifest.release.id == step.to.id);
         let (update, signed) = found.context("the plan names an update that was not given")?;
+        if !step.needs_staging(slots, signed.digest()) {
+            return Ok(Staged::Already);
+        }
         let mut traffic = Traffic { name: step.name.clone(), from_operator: 0, from_nodes: 0 };
         let agent = self.client.node(&step.peer());
         report::step(&format!("sending {} to {}", step.to.label(), step.name), || {
@@ -112,7 +127,7 @@ impl<'a> Stager<'a> {
             }
         })
         .context("it did not take the update, and keeps running its old image")?;
-        Ok(traffic)
+        Ok(Staged::Now(traffic))
     }
 
     fn send_lacking(
@@ -164,6 +179,25 @@ impl<'a> Stager<'a> {
         };
         [latest(true), latest(false)].concat()
     }
+}
+
+/// Refuses a delta that cannot work, before any node has given up its idle slot for it.
+pub fn check_deltas(updates: &[Update], survey: &Survey, steps: &[NodeUpgrade]) -> Vec<Problem> {
+    let check = |update: &Update| {
+        let (base, to) = (update.base()?, &update.manifest.release);
+        let own = Vec::from_iter(steps.iter().filter(|step| step.to.id == to.id));
+        let is_source = |slots: &UpdateStatus| slots.shares == Some(Digest::of(&update.text));
+        let has_way = survey.nodes.iter().any(|node| node.slots.as_ref().is_ok_and(is_source))
+            || own.iter().any(|step| step.from.label() == base)
+            || own.iter().all(|step| step.from.id == to.id);
+        let cause = match own.iter().find(|step| step.from.is_of_first_release()) {
+            Some(step) => format!("{} runs kimg 0.1, which takes no delta", step.name),
+            None if !has_way => format!("the delta leads from {base} to {}, and no node runs {base}", to.label()),
+            None => return None,
+        };
+        Some(Problem::new(Code::UpgradeMistaken, cause, "Give the whole update"))
+    };
+    updates.iter().filter_map(check).collect()
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -48,7 +48,7 @@ struct Job<M> {
 }
 
 impl<M: Target> Assembly<M> {
-    /// Starts on numbered pieces, each with the place that it goes to.
+    /// Starts on numbered pieces, each with the place that it goes to. The volumes come first.
     pub fn new(holdings: Holdings<M>, pieces: Vec<(usize, Piece, Stored<M>)>) -> Result<Self, Failure> {
         let mut jobs = Vec::new();
         for (number, piece, target) in pieces {
@@ -67,7 +67,15 @@ impl<M: Target> Assembly<M> {
     /// Returns the next request, which is empty once all pieces are whole.
     pub fn wanted(&self) -> Vec<Want> {
         let mut bytes = 0;
-        let all = self.jobs.iter().flat_map(|job| &job.wanted).take(BATCH_WANTS).enumerate();
+        // A node that needed no reboot has no boot files to hand on, so those are asked for by themselves.
+        let wants_volumes = self.jobs.iter().any(|job| job.piece.is_volume() && !job.wanted.is_empty());
+        let all = self
+            .jobs
+            .iter()
+            .filter(|job| job.piece.is_volume() == wants_volumes)
+            .flat_map(|job| &job.wanted)
+            .take(BATCH_WANTS)
+            .enumerate();
         let fits = |(index, want): &(usize, &Want)| {
             bytes += want.bytes();
             *index == 0 || bytes <= BATCH_BYTES

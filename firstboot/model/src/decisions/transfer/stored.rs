@@ -79,6 +79,22 @@ impl<M: Medium> Stored<M> {
         }
         Ok(())
     }
+
+    /// Reads a whole volume, and returns whether dm-verity would pass all of it under this root hash.
+    pub fn is_intact_volume(&self, root: Digest) -> bool {
+        let check = || {
+            let (count, mut hashes) = (self.size / BLOCK, Vec::new());
+            for want in (Want { piece: 0, what: Detail::Blocks, blocks: 0..count }).split() {
+                let content = self.blocks(want.blocks)?;
+                hashes.extend(verity::block_hashes(&content[..], content.len() as u64)?);
+            }
+            let tree = verity::Tree::over(&hashes);
+            let mut stored = vec![0; tree.bytes.len()];
+            self.medium.read_at(self.offset + self.size, &mut stored)?;
+            io::Result::Ok(tree.root == root && tree.bytes == stored)
+        };
+        check().unwrap_or(false)
+    }
 }
 
 impl<M: Target> Stored<M> {

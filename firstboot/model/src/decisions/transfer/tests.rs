@@ -113,6 +113,17 @@ fn a_damaged_block_of_the_receiver_is_sent_and_an_interrupted_transfer_resumes()
 }
 
 #[test]
+fn a_volume_is_intact_only_if_its_blocks_and_its_tree_are() {
+    let content = Disk::of(&[1, 2, 3]).0.borrow()[..3 * BLOCK as usize].to_vec();
+    let tree = Tree::over(&verity::block_hashes(&content[..], 3 * BLOCK).unwrap());
+    for damaged in [None, Some(2 * BLOCK), Some(4 * BLOCK)] {
+        let disk = Disk::with([&content[..], &tree.bytes].concat());
+        damaged.into_iter().for_each(|at| disk.0.borrow_mut()[at as usize] ^= 1);
+        assert_eq!(Stored { size: 3 * BLOCK, ..disk.stored() }.is_intact_volume(tree.root), damaged.is_none());
+    }
+}
+
+#[test]
 fn a_request_outside_the_update_is_refused() {
     let pieces = [Piece { size: 9000 * BLOCK, ..Disk::of(&[]).piece() }];
     let want = |piece, what, start, end| Want { piece, what, blocks: start..end };

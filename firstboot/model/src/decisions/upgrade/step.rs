@@ -4,6 +4,7 @@ use crate::{
     api::update::{ImageNames, UpdateStatus},
     formats::update::Release,
     values::{
+        digest::Digest,
         name::{Host, Name},
         peer::Peer,
         roles::Roles,
@@ -36,8 +37,9 @@ impl NodeUpgrade {
         (slots.running.id != self.to.id || slots.has_damaged_workloads) && slots.image_on_trial().is_none()
     }
 
-    pub fn needs_staging(&self, slots: &UpdateStatus) -> bool {
-        self.is_due(slots) && slots.staged != Some(self.to.id)
+    /// `update` is the digest of the manifest, in which a signed build differs from its unsigned twin.
+    pub fn needs_staging(&self, slots: &UpdateStatus, update: Digest) -> bool {
+        self.is_due(slots) && (slots.staged != Some(self.to.id) || slots.shares.is_some_and(|own| own != update))
     }
 
     /// A node that already runs the update does not restart again.
