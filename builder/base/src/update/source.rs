@@ -22,7 +22,6 @@ use super::{
 use crate::{
     atomic,
     destination::Destination,
-    note,
     oci::Reference,
     output::update::UpdateFile,
     registry::{self, RemoteUpdate},
@@ -146,7 +145,7 @@ impl Update {
         })?;
         let size = Size(draft.as_file().metadata()?.len());
         atomic::persist(draft, &destination.path)?;
-        note!("wrote {} ({size}), for nodes that run {}", out.display(), other.label());
+        crate::note!("wrote {} ({size}), for nodes that run {}", out.display(), other.label());
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 
 mod layer;
 mod mounts;
+mod records;
 pub mod served;
 mod snapshot;
 mod store;

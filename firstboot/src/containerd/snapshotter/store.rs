@@ -12,11 +12,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use fs_err as fs;
-use kimg_model::values::digest::Digest;
 
 use super::{
     layer::{copy_layer, disk_usage},
     mounts::Mounts,
+    records::Records,
     served::Follower,
     snapshot::{IdMapping, Kind, Places, Snapshot, Stack},
 };
@@ -45,7 +45,7 @@ pub struct Sources {
 }
 
 pub struct Store {
-    records: PathBuf,
+    records: Records,
     trash: PathBuf,
     /// A file that names the OS which has made copies for the next one, by the path of its list of served layers.
     copier: PathBuf,
@@ -62,7 +62,7 @@ impl Store {
     pub fn new(folder: &Path, sources: Sources) -> Self {
         let places = Places::of(folder);
         Self {
-            records: folder.join("records"),
+            records: Records(folder.join("records")),
             trash: folder.join("trash"),
             copier: folder.join("copier"),
             served: Follower::new(sources.served.clone()),
@@ -75,14 +75,14 @@ impl Store {
     }
 
     pub fn kind(&self, name: &str) -> Result<Kind> {
-        match self.read(name)? {
+        match self.records.read(name)? {
             Some(snapshot) => Ok(snapshot.kind),
             None => self.stack_of(name).map(|_| Kind::Committed),
         }
     }
 
     pub fn mount(&self, name: &str) -> Result<Mount> {
-        self.mount_of(&self.get(name)?)
+        self.mount_of(&self.records.get(name)?)
     }
 
     fn mount_of(&self, snapshot: &Snapshot) -> Result<Mount> {
@@ -98,7 +98,7 @@ impl Store {
     /// Makes sure that the paths of these layers lead to their files.
     fn provide(&self, stack: &Stack) -> Result<()> {
         // Layers contain setuid programs, which must be out of reach of the node's users.
-        for folder in [&self.places.stored, &self.records, &self.trash, &self.sources.mounts] {
+        for folder in [&self.places.stored, &self.records.0, &self.trash, &self.sources.mounts] {
             std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         }
         for (link, target) in
@@ -112,11 +112,7 @@ impl Store {
 
     /// Returns the snapshots that have a record. containerd removes those that it does not know.
     pub fn list(&self) -> Result<Vec<Snapshot>> {
-        let mut snapshots = Vec::new();
-        for record in entries(&self.records)?.iter().filter(|path| path.extension().is_some()) {
-            snapshots.extend(read_record(record)?);
-        }
-        Ok(snapshots)
+        self.records.list()
     }
 
     /// Makes an active snapshot or a view. The draft of a baked snapshot has no files, and so no mount.
@@ -130,15 +126,15 @@ impl Store {
         let mut below = parent.map_or(Ok(Stack { is_baked: false, folders: Vec::new() }), |it| self.stack_of(it))?;
         self.provide(&below)?;
         let changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
-        ensure!(self.read(name)?.is_none(), Status::AlreadyExists);
+        ensure!(self.records.read(name)?.is_none(), Status::AlreadyExists);
         let id_mapping = IdMapping::from_labels(labels);
         let folder = self.make_folder(&below, id_mapping.as_ref())?;
-        let baked_parent = parent.filter(|it| below.is_baked || !self.record(it).exists()).map(str::to_owned);
+        let baked_parent = parent.filter(|it| below.is_baked || !self.records.has(it)).map(str::to_owned);
         // Commit would make the copies too, but containerd can write nothing else during that call.
         let needs_copies = below.is_baked && client_key(name).starts_with(UNPACK_KEY_PREFIX);
         below.is_baked &= !needs_copies;
         let snapshot = Snapshot { name: name.to_owned(), kind, folder, below, id_mapping, baked_parent };
-        self.write(&snapshot)?;
+        self.records.write(&snapshot)?;
         drop(changing);
         if needs_copies {
             self.copy_baked_layers(name, &snapshot.below.folders)?;
@@ -159,7 +155,7 @@ impl Store {
         let record = |name, kind| {
             let (folder, below) = (folder.clone(), Stack { is_baked: false, folders: below.to_vec() });
             let _changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
-            self.write(&Snapshot { name, kind, folder, below, id_mapping: None, baked_parent: None })
+            self.records.write(&Snapshot { name, kind, folder, below, id_mapping: None, baked_parent: None })
         };
         record(draft.to_owned(), Kind::View)?;
         self.copy_baked_layers(draft, &stack.folders)?;
@@ -172,11 +168,11 @@ impl Store {
             return self.stack_of(name).map(drop);
         }
         let changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut snapshot = self.get(active)?;
+        let mut snapshot = self.records.get(active)?;
         ensure!(snapshot.kind == Kind::Active, "the snapshot {active} is not active");
         let needs_copies = std::mem::take(&mut snapshot.below.is_baked);
         snapshot = Snapshot { name: name.to_owned(), kind: Kind::Committed, id_mapping: None, ..snapshot };
-        self.write(&snapshot)?;
+        self.records.write(&snapshot)?;
         drop(changing);
         if needs_copies {
             self.copy_baked_layers(name, &snapshot.below.folders)?;
@@ -187,11 +183,7 @@ impl Store {
     /// Removes a snapshot's record. [`Self::clean_up`] removes its files.
     pub fn remove(&self, name: &str) -> Result<()> {
         let _changing = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
-        if files::if_present(fs::remove_file(self.record(name)))?.is_some() {
-            // The record must be gone from the disk before its files are.
-            fs::File::open(&self.records)?.sync_all()?;
-        }
-        Ok(())
+        self.records.remove(name)
     }
 
     /// Deletes the folders that no record names, and the mounts that nothing needs.
@@ -207,8 +199,7 @@ impl Store {
         let is_baked_again =
             |it: &mut Snapshot| served.stacks.get(client_key(&it.name)).and_then(|all| all.last()) == Some(&it.folder);
         for copy in snapshots.extract_if(.., |it| is_baked_again(it) && !awaits_upgrade) {
-            fs::remove_file(self.record(&copy.name))?;
-            fs::File::open(&self.records)?.sync_all()?;
+            self.records.remove(&copy.name)?;
         }
         let used = BTreeSet::from_iter(snapshots.iter().flat_map(Snapshot::stored_folders).cloned());
         self.mounts.clean_up(&served, &used)?;
@@ -223,7 +214,7 @@ impl Store {
 
     /// Measures a snapshot's own files. A baked layer takes no room on the state partition.
     pub fn usage(&self, name: &str) -> Result<Usage> {
-        match self.read(name)? {
+        match self.records.read(name)? {
             Some(snapshot) => Ok(disk_usage(self.places.files(&snapshot.folder))),
             None => self.stack_of(name).map(|_| Usage::default()),
         }
@@ -231,7 +222,7 @@ impl Store {
 
     /// Returns the layers of a committed snapshot, its own included.
     fn stack_of(&self, name: &str) -> Result<Stack> {
-        let (record, served) = (self.read(name)?, self.served.index());
+        let (record, served) = (self.records.read(name)?, self.served.index());
         if let Some(folders) = served.stacks.get(client_key(name)) {
             return Ok(Stack { is_baked: true, folders: folders.clone() });
         }
@@ -287,30 +278,9 @@ impl Store {
         // containerd knows nothing of a snapshot that failed, and the unfinished copy may be what fills the disk.
         copy_all().inspect_err(|_| drop(self.remove(name).and_then(|()| self.clean_up())))
     }
-
-    fn record(&self, name: &str) -> PathBuf {
-        self.records.join(Digest::of(name).hex()).with_extension("json")
-    }
-
-    fn read(&self, name: &str) -> Result<Option<Snapshot>> {
-        read_record(&self.record(name))
-    }
-
-    fn get(&self, name: &str) -> Result<Snapshot> {
-        self.read(name)?.ok_or(Status::NotFound).with_context(|| format!("snapshot {name}"))
-    }
-
-    fn write(&self, snapshot: &Snapshot) -> Result<()> {
-        files::write(self.record(&snapshot.name), serde_json::to_vec(snapshot)?, files::PRIVATE).map(drop)
-    }
 }
 
 /// Returns the key that containerd's client chose. containerd puts `NAMESPACE/NUMBER/` before it.
 fn client_key(name: &str) -> &str {
     name.splitn(3, '/').last().unwrap_or(name)
-}
-
-/// A damaged record counts as none.
-fn read_record(path: &Path) -> Result<Option<Snapshot>> {
-    Ok(files::if_present(fs::read(path))?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
 }

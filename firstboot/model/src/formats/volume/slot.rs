@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Volume;
+use super::extent::Volume;
 use crate::values::digest::Digest;
 
 /// Where the ESP and slot A start on a disk.

@@ -83,24 +83,3 @@ fn padded(bytes: &mut Vec<u8>) -> &[u8] {
 fn hash_each(blocks: &[u8]) -> impl Iterator<Item = Digest> {
     blocks.chunks(BLOCK as usize).map(Digest::of)
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::formats::volume::Volume;
-
-    #[test]
-    fn a_volume_knows_its_size_and_where_its_hashes_are() {
-        for (blocks, tree_blocks) in [(2, 2), (128, 2), (129, 4), (16384, 130), (16385, 133)] {
-            let hashes = Vec::from_iter((0..blocks).map(|block: u64| Digest::of(block.to_le_bytes())));
-            let tree = Tree::over(&hashes);
-            let volume = Volume { hash: tree.root, size: blocks * BLOCK };
-            assert_eq!(
-                (tree.bytes.len() as u64, volume.stored_size() - volume.size),
-                (tree_blocks * BLOCK, tree_blocks * BLOCK)
-            );
-            let stored = &tree.bytes[(volume.hashes_offset() - volume.size) as usize..];
-            assert_eq!(from_bytes(stored)[..hashes.len()], hashes);
-        }
-    }
-}
