@@ -45,10 +45,16 @@ impl BootLoader {
     /// Returns `None` for a slot A that was never updated: the node then boots the image that all nodes share.
     pub fn choose_root(&self, image: &Image) -> Result<Option<Mounted>> {
         let environment = self.folder.join(BootChoice::FILE);
-        if !environment.exists() {
-            self.create_slots(image)?;
+        let is_new = !environment.exists();
+        if is_new {
+            self.create_slots(image.description.disk.slot_size)?;
         }
         let BootChoice { default, trial } = BootChoice::parse(&fs::read(&environment)?);
+        // The shared image may have changed. A lab that kimg 0.1 runs takes boot files as a sign that the slot is written.
+        if self.is_shared(default)? && (is_new || !image.description.image.is_of_first_release()) {
+            copy_boot_files(&image.raw()?, &self.folder.join(Slot::A.folder()))
+                .context("cannot read the disk's ESP")?;
+        }
         atomic::write(&environment, BootChoice::only(default).block(), atomic::PUBLIC)?;
         self.cancel_restart();
         if let Some(Ok(root)) = trial.map(|slot| self.boot(slot)) {
@@ -59,19 +65,23 @@ impl BootLoader {
         self.boot(default)
     }
 
-    fn create_slots(&self, image: &Image) -> Result<()> {
-        copy_boot_files(&image.raw()?, &self.folder.join(Slot::A.folder())).context("cannot read the disk's ESP")?;
+    fn create_slots(&self, slot_size: u64) -> Result<()> {
+        fs::create_dir_all(&self.folder)?;
         for slot in Slot::BOTH {
-            fs::File::create(self.folder.join(slot.partition_label()))?.set_len(image.description.disk.slot_size)?;
+            fs::File::create(self.folder.join(slot.partition_label()))?.set_len(slot_size)?;
         }
         atomic::write(&self.folder.join(BootChoice::FILE), BootChoice::default().block(), atomic::PUBLIC)
     }
 
     fn boot(&self, slot: Slot) -> Result<Option<Mounted>> {
         fs::write(self.folder.join("running"), slot.to_string())?;
-        let partition = self.folder.join(slot.partition_label());
-        let is_shared = slot == Slot::A && fs::metadata(&partition)?.blocks() == 0;
-        (!is_shared).then(|| mount(&partition, &self.mount_point)).transpose()
+        (!self.is_shared(slot)?)
+            .then(|| mount(&self.folder.join(slot.partition_label()), &self.mount_point))
+            .transpose()
+    }
+
+    fn is_shared(&self, slot: Slot) -> Result<bool> {
+        Ok(slot == Slot::A && fs::metadata(self.folder.join(slot.partition_label()))?.blocks() == 0)
     }
 
     pub fn wants_restart(&self) -> bool {
