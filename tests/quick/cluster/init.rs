@@ -104,7 +104,7 @@ fn the_folder_is_private_and_a_second_run_changes_only_what_must_change() {
     assert_contains(init(folder.path(), GOOD).fails(), "no state.json");
     in_folder("mv state.json .kimg");
 
-    fs::write(folder.path().join(".kimg/keys.json"), keys.replace("\"format\": 1", "\"format\": 2")).unwrap();
+    fs::write(folder.path().join(".kimg/keys.json"), keys.replace("\"format\": 1", "\"format\": 99")).unwrap();
     assert_contains(init(folder.path(), GOOD).fails(), "use a newer kimg");
 }
 
