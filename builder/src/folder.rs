@@ -6,6 +6,8 @@ use anyhow::Result;
 use clap::Args;
 use kimg_cluster::folder::Folder;
 
+use crate::target;
+
 #[derive(Args)]
 pub struct FolderOption {
     /// The cluster folder, which contains the cluster's keys, seeds and state
@@ -21,6 +23,6 @@ impl FolderOption {
 
     /// Returns the folder with its lab's API address and image attached, if it has a lab.
     pub fn open(&self) -> Result<Folder> {
-        kimg_lab::with_lab_access(self.bare())
+        target::with_lab_access(self.bare())
     }
 }

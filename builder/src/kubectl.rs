@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use kimg_cluster::kubernetes::kubectl;
 
-use crate::folder::FolderOption;
+use crate::{folder::FolderOption, target};
 
 #[derive(Args)]
 pub struct Kubectl {
@@ -21,7 +21,7 @@ pub struct Kubectl {
 
 impl Kubectl {
     pub fn run(self) -> Result<()> {
-        kimg_lab::report_target_if_ambiguous(&self.folder.bare())?;
+        target::report_target_if_ambiguous(&self.folder.bare())?;
         kubectl::run(&self.folder.open()?, self.image, &self.arguments)
     }
 }

@@ -3,13 +3,16 @@
 mod checks;
 mod cluster;
 mod folder;
+#[cfg(target_os = "linux")]
 mod image;
 mod kubectl;
+#[cfg(target_os = "linux")]
 mod lab;
 mod progress;
 mod reference;
 mod seed_check;
 mod stdout;
+mod target;
 mod update_source;
 
 use std::process::ExitCode;
@@ -28,6 +31,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[cfg(target_os = "linux")]
     #[command(flatten)]
     Image(image::Command),
     /// Make and operate a cluster
@@ -42,6 +46,7 @@ enum Command {
     Seed(seed_check::SeedCommand),
     /// Run kubectl on the cluster
     Kubectl(kubectl::Kubectl),
+    #[cfg(target_os = "linux")]
     #[command(flatten)]
     Lab(lab::Command),
     #[command(flatten)]
@@ -53,10 +58,12 @@ fn main() -> ExitCode {
     let Cli { command, quiet } = Cli::parse();
     progress::show(quiet);
     let outcome = match command {
+        #[cfg(target_os = "linux")]
         Command::Image(command) => image::run(command),
         Command::Cluster { command, folder } => cluster::run(command, &folder),
         Command::Kubectl(command) => command.run(),
         Command::Seed(command) => seed_check::run(command),
+        #[cfg(target_os = "linux")]
         Command::Lab(command) => lab::run(command),
         Command::Reference(command) => reference::run(command, Cli::command()),
     };

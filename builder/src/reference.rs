@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Subcommand, ValueEnum};
 use clap_complete::Shell;
-use kimg_image::recipe::Recipe;
 use kimg_model::formats::cluster_file::ClusterFile;
 use schemars::generate::SchemaSettings;
 
@@ -21,6 +20,7 @@ pub enum Command {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum File {
+    #[cfg(target_os = "linux")]
     Recipe,
     Cluster,
 }
@@ -41,7 +41,8 @@ pub fn run(command: Command, mut program: clap::Command) -> Result<()> {
             // Draft 7 is the latest that TOML editors understand.
             let generator = SchemaSettings::draft07().into_generator();
             let schema = match file {
-                File::Recipe => generator.into_root_schema_for::<Recipe>(),
+                #[cfg(target_os = "linux")]
+                File::Recipe => generator.into_root_schema_for::<kimg_image::recipe::Recipe>(),
                 File::Cluster => generator.into_root_schema_for::<ClusterFile>(),
             };
             crate::stdout::json(&schema.as_value())

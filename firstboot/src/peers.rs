@@ -51,6 +51,12 @@ impl Peers {
         Ok(Self(builder.connect_timeout(TIMEOUT).build()?))
     }
 
+    /// Returns a client that checks no certificate, and so works whatever the clock says.
+    pub fn for_signed_answers(config: &NodeConfig) -> Result<Self> {
+        let builder = http::builder().identity(http::identity(&config.credential.bundle())?).http1_only();
+        Ok(Self(builder.tls_danger_accept_invalid_certs(true).connect_timeout(TIMEOUT).build()?))
+    }
+
     /// Returns up to `limit` bytes of a streamed answer.
     pub fn download<R>(&self, peer: &Peer, request: &R::Request, limit: u64) -> Result<Vec<u8>>
     where

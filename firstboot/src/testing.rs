@@ -196,7 +196,16 @@ pub fn plan(name: &str) -> Plan {
     let (config, grant) = (config(name), config(name).grant().unwrap());
     let address = format!("{}/24", grant.holder.address().unwrap()).parse().unwrap();
     let (interface, image) = (Interface { name: "eth0".to_owned(), address }, serde_json::from_value(image).unwrap());
-    Plan { name: name.parse().unwrap(), interface, grant, config, image, in_container: false, is_slow: false }
+    Plan {
+        name: name.parse().unwrap(),
+        interface,
+        grant,
+        config,
+        image,
+        instance: None,
+        in_container: false,
+        is_slow: false,
+    }
 }
 
 /// Returns the settings of `w1` in a generation, with a `runcmd`.

@@ -22,6 +22,13 @@ pub fn copy(from: &Path, mut to: &File, offset: u64) -> io::Result<()> {
     Ok(())
 }
 
+/// Makes `to` a new file with the content and the holes of `from`.
+pub fn duplicate(from: &Path, to: &Path) -> io::Result<()> {
+    let new = fs_err::File::create(to)?;
+    new.set_len(fs_err::metadata(from)?.len())?;
+    copy(from, new.file(), 0)
+}
+
 /// Streams all of `from`, with zeros for its holes.
 pub fn stream(from: &Path, to: &mut impl Write) -> io::Result<()> {
     let from = fs_err::File::open(from)?.into_file();

@@ -194,6 +194,7 @@ impl Store {
         if !folder.exists() {
             fs::create_dir(&unfinished)?;
             fill(&unfinished)?;
+            #[cfg(target_os = "linux")]
             nix::unistd::syncfs(File::open(&unfinished)?)?;
             fs::rename(unfinished, &folder)?;
         }

@@ -1,13 +1,14 @@
 //! Checks that this machine can build images. mmdebstrap would fail too, but later and less clearly.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use fs_err as fs;
 use kimg_base::program::{self, Program, UNSHARE, USER_NAMESPACES_HINT};
-use kimg_model::values::version::Version;
+use kimg_model::values::{architecture::Architecture, version::Version};
 use nix::unistd::{User, geteuid};
 
 pub const MMDEBSTRAP: Program = Program { name: "mmdebstrap", package: "mmdebstrap" };
 const NEWUIDMAP: Program = Program { name: "newuidmap", package: "uidmap" };
+const ARCH_TEST: Program = Program { name: "arch-test", package: "arch-test" };
 /// In older versions `--skip` takes no list, and a dry run would use the network.
 const OLDEST_MMDEBSTRAP: Version = Version { major: 1, minor: 2, patch: 0 };
 const SUBORDINATE_IDS: [&str; 2] = ["/etc/subuid", "/etc/subgid"];
@@ -22,6 +23,20 @@ pub fn check_mmdebstrap() -> Result<()> {
         ),
         _ => Ok(()),
     }
+}
+
+/// A build runs the image's own programs: the packages' scripts, the disk tools and kubeadm.
+pub fn check_can_run(architecture: Architecture) -> Result<()> {
+    if architecture == Architecture::HOST {
+        return Ok(());
+    }
+    let attempt = ARCH_TEST.command().and_then(|mut test| program::run(test.arg(architecture.to_string())));
+    attempt.map(drop).map_err(|_| {
+        anyhow!(
+            "this machine cannot run programs for {architecture}; build on an {architecture} machine, or install \
+             the packages qemu-user-static and arch-test"
+        )
+    })
 }
 
 pub fn check_namespaces() -> Result<()> {

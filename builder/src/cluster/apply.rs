@@ -10,7 +10,7 @@ use kimg_cluster::{
 };
 use kimg_model::values::lifetime::Lifetime;
 
-use crate::stdout;
+use crate::{stdout, target};
 
 #[derive(Args)]
 pub struct Apply {
@@ -54,7 +54,7 @@ pub struct SettingsRollout {
 
 impl Apply {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         let cluster = self.file.as_deref().map(cluster_file::load).transpose()?;
         let (options, json) = self.rollout.options();
         apply::run(folder, Request::Apply(cluster.map(Box::new)), &options, |report| stdout::report(report, json))

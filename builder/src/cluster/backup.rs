@@ -15,6 +15,8 @@ use kimg_cluster::{
     },
 };
 
+use crate::target;
+
 #[derive(Args)]
 pub struct Backup {
     /// The file to write, or `-` for standard output. An older backup of the same etcd cluster is replaced, and any
@@ -27,7 +29,7 @@ pub struct Backup {
 
 impl Backup {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         let (is_piped, mut stdout) = (self.file == *"-", io::stdout());
         ensure!(!is_piped || !stdout.is_terminal(), "a backup is not text; send it to a pipe or a file");
         let mut target = if is_piped { Target::Pipe(&mut stdout) } else { Target::File(&self.file) };

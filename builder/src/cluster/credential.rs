@@ -7,7 +7,7 @@ use clap::{ArgGroup, Args};
 use kimg_cluster::{Folder, operations::credential};
 use kimg_model::values::{credential_role::CredentialRole, lifetime::Lifetime, name::Name};
 
-use crate::stdout;
+use crate::{stdout, target};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("action").required(true).args(["role", "revoke", "list"]))]
@@ -46,11 +46,11 @@ impl Credential {
     pub fn run(self, folder: &Folder) -> Result<()> {
         match (&self.name, self.role) {
             (Some(name), Some(role)) => {
-                kimg_lab::report_target(folder)?;
+                target::report_target(folder)?;
                 credential::issue(folder, name, role, self.lifetime, self.out)?;
             }
             (Some(name), None) if self.revoke => {
-                kimg_lab::enter_lab_if_any(folder)?;
+                target::enter_lab_if_any(folder)?;
                 return credential::revocation::run(folder, name, self.force, self.allow_skipped, |it| {
                     stdout::report(it, self.json)
                 });

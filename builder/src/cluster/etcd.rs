@@ -9,7 +9,7 @@ use kimg_cluster::{
 };
 use kimg_model::values::name::Name;
 
-use crate::stdout;
+use crate::{stdout, target};
 
 #[derive(Subcommand)]
 pub enum Etcd {
@@ -27,7 +27,7 @@ pub enum Etcd {
 
 impl Etcd {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         match self {
             Self::Status { json } => show_status(folder, json),
             Self::Defrag => defrag::run(folder),

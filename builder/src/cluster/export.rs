@@ -6,6 +6,8 @@ use anyhow::Result;
 use clap::Args;
 use kimg_cluster::{Folder, operations::export};
 
+use crate::target;
+
 #[derive(Args)]
 pub struct Export {
     /// Where the copy goes, as in prod.tar.age
@@ -20,7 +22,7 @@ pub struct Export {
 
 impl Export {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::report_target(folder)?;
+        target::report_target(folder)?;
         export::run(folder, &self.file, self.recipient, &self.recipients_file)
     }
 }

@@ -6,6 +6,8 @@ use anyhow::Result;
 use clap::Args;
 use kimg_cluster::{Folder, cluster_file, operations::init, seeds::vagrant};
 
+use crate::target;
+
 #[derive(Args)]
 pub struct Init {
     #[arg(value_name = "CLUSTER.toml")]
@@ -20,7 +22,7 @@ pub struct Init {
 
 impl Init {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::check_is_for_real_machines(folder)?;
+        target::check_is_for_real_machines(folder)?;
         init::run(
             folder,
             cluster_file::load(&self.file)?,

@@ -7,7 +7,7 @@ use clap::{Args, builder::NonEmptyStringValueParser};
 use kimg_cluster::{Folder, kubeconfig};
 use kimg_model::values::lifetime::Lifetime;
 
-use crate::stdout;
+use crate::{stdout, target};
 
 #[derive(Args)]
 pub struct Kubeconfig {
@@ -27,7 +27,7 @@ pub struct Kubeconfig {
 
 impl Kubeconfig {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::report_target(folder)?;
+        target::report_target(folder)?;
         let (lifetime, file) = (self.lifetime.map(|span| span.0), self.out.filter(|path| path != "-"));
         let text =
             kubeconfig::run(folder, kubeconfig::Options { user: self.user, groups: self.group, lifetime, file })?;

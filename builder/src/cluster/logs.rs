@@ -10,7 +10,7 @@ use kimg_model::{
 };
 use serde_json::json;
 
-use crate::stdout;
+use crate::{stdout, target};
 
 #[derive(Args)]
 pub struct Logs {
@@ -39,7 +39,7 @@ pub struct Logs {
 
 impl Logs {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         let Self { node, name, kernel, follow, since, previous_boot, json } = self;
         let source = name.map_or(if kernel { LogSource::Kernel } else { LogSource::Services }, LogSource::Named);
         let request = LogRequest { source, since, previous_boot, cursor: LogCursor::default() };

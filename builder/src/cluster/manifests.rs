@@ -5,7 +5,7 @@ use clap::Subcommand;
 use kimg_cluster::{Folder, operations::manifests};
 use kimg_model::values::lifetime::Lifetime;
 
-use crate::stdout;
+use crate::{stdout, target};
 
 #[derive(Subcommand)]
 pub enum Manifests {
@@ -28,7 +28,7 @@ pub enum Manifests {
 
 impl Manifests {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         match self {
             Self::Diff { json } => {
                 let differences = manifests::diff(folder)?;

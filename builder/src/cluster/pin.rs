@@ -5,7 +5,7 @@ use clap::Args;
 use kimg_cluster::{Folder, operations::pin};
 use kimg_model::values::name::Name;
 
-use crate::stdout;
+use crate::{stdout, target};
 
 #[derive(Args)]
 pub struct Pin {
@@ -18,7 +18,7 @@ pub struct Pin {
 
 impl Pin {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         stdout::report(&pin::run(folder, &self.nodes)?, self.json)
     }
 }

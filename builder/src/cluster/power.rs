@@ -14,7 +14,7 @@ use kimg_model::{
 };
 
 use super::confirm;
-use crate::stdout;
+use crate::{stdout, target};
 
 #[derive(Args)]
 pub struct OfSomeOrAll {
@@ -90,7 +90,7 @@ impl PowerRollout {
         yes: bool,
         erase_old_data: bool,
     ) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         let Self { batch, force, allow_skipped, dry_run, json, .. } = self;
         let (timeout, drain_timeout) =
             (self.timeout.0.unsigned_abs(), (!self.no_drain).then(|| self.drain_timeout.0.unsigned_abs()));

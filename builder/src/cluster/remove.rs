@@ -5,6 +5,8 @@ use clap::Args;
 use kimg_cluster::{Folder, operations::remove};
 use kimg_model::values::{lifetime::Lifetime, name::Name};
 
+use crate::target;
+
 #[derive(Args)]
 pub struct Remove {
     node: Name,
@@ -21,7 +23,7 @@ pub struct Remove {
 
 impl Remove {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         let drain_timeout = (!self.no_drain).then(|| self.drain_timeout.0.unsigned_abs());
         remove::run(folder, &self.node, &remove::Options { drain_timeout, force: self.force })
     }

@@ -11,7 +11,7 @@ use kimg_cluster::{
 use kimg_model::values::name::Name;
 
 use super::confirm;
-use crate::stdout;
+use crate::{stdout, target};
 
 #[derive(Args)]
 pub struct Restore {
@@ -37,7 +37,7 @@ pub struct Restore {
 
 impl Restore {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         let data = self.file.map(Data::named).or(self.from_member.map(Data::Member)).unwrap_or(Data::Empty);
         let report = restore::run(folder, &data, &self.without, |cluster, description| {
             confirm::ask(cluster, &format!("{description}\nThe old data is set aside on each node."), self.yes)

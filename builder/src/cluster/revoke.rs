@@ -5,7 +5,7 @@ use clap::Args;
 use kimg_cluster::{Folder, operations::revoke};
 use kimg_model::values::name::Name;
 
-use crate::stdout;
+use crate::{stdout, target};
 
 #[derive(Args)]
 pub struct Revoke {
@@ -25,7 +25,7 @@ pub struct Readmit {
 
 impl Revoke {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         revoke::run(folder, &self.names, self.force, |node| {
             stdout::line(format_args!("{}  {}", node.name, node.address))
         })
@@ -34,7 +34,7 @@ impl Revoke {
 
 impl Readmit {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         revoke::readmit(folder, &self.names)
     }
 }

@@ -11,7 +11,7 @@ use kimg_cluster::{
 use kimg_model::values::{key_name::KeyName, name::Name};
 
 use super::apply::SettingsRollout;
-use crate::stdout;
+use crate::{stdout, target};
 
 #[derive(Args)]
 pub struct Rotate {
@@ -38,7 +38,7 @@ fn parse_keys(text: &str) -> Result<BTreeSet<KeyName>, String> {
 
 impl Rotate {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         let Self { keys, shut_out, erase_old_slots, keep_old, rollout } = self;
         let (names, (rollout, json)) = (BTreeSet::from_iter(keys.into_iter().flatten()), rollout.options());
         let options = Options { rollout, shut_out, erase_old_slots, keep_old };

@@ -5,7 +5,7 @@ use clap::Args;
 use kimg_base::note;
 use kimg_cluster::{Folder, operations::snapshots};
 
-use crate::stdout;
+use crate::{stdout, target};
 
 #[derive(Args)]
 pub struct Snapshots {
@@ -16,7 +16,7 @@ pub struct Snapshots {
 
 impl Snapshots {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         let list = snapshots::list(folder)?;
         if list.0.is_empty() && !self.json {
             note!("there is no scheduled snapshot yet");

@@ -11,7 +11,7 @@ use clap::Args;
 use kimg_base::{terminal::printable, warning};
 use kimg_cluster::{Folder, operations::status};
 
-use crate::stdout;
+use crate::{stdout, target};
 
 #[derive(Args)]
 pub struct Status {
@@ -25,7 +25,7 @@ pub struct Status {
 
 impl Status {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         if self.watch {
             return watch(folder, self.json);
         }

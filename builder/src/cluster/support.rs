@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use kimg_cluster::{Folder, operations::support};
 
-use crate::stdout;
+use crate::{stdout, target};
 
 #[derive(Args)]
 pub struct Support {
@@ -20,7 +20,7 @@ pub struct Support {
 
 impl Support {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         stdout::report(&support::run(folder, &self.file)?, self.json)
     }
 }

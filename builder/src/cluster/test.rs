@@ -7,7 +7,7 @@ use clap::Args;
 use kimg_cluster::{Folder, operations::test};
 use kimg_model::values::lifetime::Lifetime;
 
-use crate::checks::CheckOutput;
+use crate::{checks::CheckOutput, target};
 
 #[derive(Args)]
 pub struct Test {
@@ -26,7 +26,7 @@ pub struct Test {
 
 impl Test {
     pub fn run(self, folder: &Folder) -> Result<()> {
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         let options =
             test::Options { timeout: self.timeout.0.unsigned_abs(), image: self.image, is_throwaway: self.throwaway };
         test::run(folder, &options, self.output.results()?)

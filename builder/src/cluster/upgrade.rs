@@ -13,7 +13,7 @@ use kimg_model::{
     values::{lifetime::Lifetime, name::Name},
 };
 
-use crate::{stdout, update_source};
+use crate::{stdout, target, update_source};
 
 #[derive(Args)]
 pub struct Upgrade {
@@ -67,7 +67,7 @@ impl Upgrade {
         // A wrong folder is reported before any download.
         folder.known_state()?;
         let updates = update_source::open_all(folder, &self.updates)?;
-        kimg_lab::enter_lab_if_any(folder)?;
+        target::enter_lab_if_any(folder)?;
         let choices = Choices { nodes, no_drain: no_drain || self.stage, allow_dropped_images };
         let [drain_timeout, trial_timeout, workload_timeout] =
             [self.drain_timeout, self.trial_timeout, self.workload_timeout].map(|span| span.0.unsigned_abs());

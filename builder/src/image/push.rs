@@ -14,7 +14,7 @@ pub struct Args {
     dir: PathBuf,
     /// The name to push to, as REGISTRY/NAME:TAG
     reference: Reference,
-    /// `oci` or `update` [default: oci, unless the build has only the update]
+    /// `oci`, `kubevirt` or `update` [default: oci, unless the build has only the update]
     #[arg(long)]
     format: Option<Format>,
 }

@@ -13,7 +13,7 @@ use kimg_model::{
         node::ClusterFacts,
         pki::{Grant, Identity, SealingKey, Signed, Trusted},
     },
-    values::version::Version,
+    values::{cloud::CloudProvider, version::Version},
 };
 use serde_json::{Value, json};
 use time::OffsetDateTime;
@@ -47,6 +47,7 @@ pub struct Admission {
     pub operator_cas: Trusted,
     pub cluster: ClusterFacts,
     pub kubernetes: Version,
+    pub cloud_provider: Option<CloudProvider>,
 }
 
 impl Admission {
@@ -74,6 +75,11 @@ impl Admission {
             declared: caller.grant.holder.address().map(http::resolve).unwrap_or_default(),
             occupied: peers.chain(others.map(|(_, node)| node.address)).collect(),
             revocations: self.revocations()?,
+            claimed_by: request
+                .provider_id
+                .as_ref()
+                .and_then(|id| view.census.other_owner_of(id, request.name.as_str()))
+                .cloned(),
             existing_node: existing
                 .as_ref()
                 .and_then(|node| self.listed(node).as_existing_node(view.census.has_old_control_plane)),
@@ -148,13 +154,29 @@ impl Admission {
     }
 
     /// Creates or updates the Node. It fails if the Node changed since it was read, so only one claim to a name wins.
-    fn write_node(&self, grant: &Grant, request: &Request, existing: Option<Node>) -> Result<Written> {
-        let declared = AdmissionRecord::new(&request.name, &self.latest_grant(grant)?, request.address);
+    fn write_node(&self, grant: &Grant, request: &Request, mut existing: Option<Node>) -> Result<Written> {
+        let declared = AdmissionRecord::new(&request.name, &self.latest_grant(grant)?, request.address)
+            .for_cloud(self.cloud_provider.is_some());
+        let id = request.provider_id.as_ref();
+        // Without a cloud provider, the id may be the work of a controller that the user has set up by hand.
+        let is_outdated =
+            |node: &mut Node| self.cloud_provider.is_some() && self.listed(node).is_of_another_machine(id);
+        if let Some(Node { metadata, .. }) = existing.take_if(is_outdated)
+            && self.api.delete_unchanged(&format!("{NODES}/{}", request.name), &metadata.resource_version)?
+                == Written::Conflict
+        {
+            return Ok(Written::Conflict);
+        }
+        let new_id = id.filter(|_| existing.as_ref().is_none_or(|node| self.listed(node).provider_id.is_none()));
         let object = |record: &AdmissionRecord, before, taints| -> Result<Value> {
             let (labels, taints) = record.replacing(before, taints);
             let annotations = json!({ ADDRESS_ANNOTATION: request.address, DECLARED_ANNOTATION: self.sign(record)? });
             let metadata = json!({ "name": request.name, "labels": labels, "annotations": annotations });
-            Ok(json!({ "metadata": metadata, "spec": { "taints": taints } }))
+            let mut spec = json!({ "taints": taints });
+            if let Some(id) = new_id {
+                spec["providerID"] = json!(id);
+            }
+            Ok(json!({ "metadata": metadata, "spec": spec }))
         };
         if let Some(node) = existing {
             let ListedNode { uid, record, .. } = self.listed(&node);

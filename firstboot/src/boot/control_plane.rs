@@ -20,7 +20,7 @@ use crate::{
     kubernetes::{api::Api, cluster_objects, control_plane, kubelet, manifests::Manifests},
     state::admitted,
     system::{supervisor, task::Task},
-    tasks::{addons, dns, exclusions, manifests},
+    tasks::{addons, dns, exclusions, manifests, vanished_nodes},
 };
 
 /// How long a new control plane waits for a running cluster to answer. When a cluster is founded, none does.
@@ -96,10 +96,14 @@ impl Boot<'_> {
         }
         progress.retry(Task::Join, || admitted::record(machine, plan));
         progress.retry(Task::AddOns, || cluster_objects::ensure_addons(plan, &own_server, progress));
+        if plan.config.cloud_provider.is_some() {
+            progress.retry(Task::AddOns, || cluster_objects::guard_provider_ids(&own_server));
+        }
         agent.admission.get_or_init(|| Admission { api: any_server, ..admission });
         progress.retry(Task::AddOns, || cluster_objects::ensure_the_rest(plan, &own_server));
         exclusions::start(plan.clone(), request, agent.clone());
         dns::start(own_server.clone(), supervisor);
+        vanished_nodes::start(plan.clone(), own_server.clone(), supervisor);
         addons::start(plan.clone(), own_server.clone(), supervisor);
         let (api, nodes) = (own_server.clone(), agent.nodes.clone());
         let own = Arc::new(Manifests { plan: plan.clone(), api, nodes, progress: progress.clone() });
@@ -135,6 +139,7 @@ impl Boot<'_> {
             operator_cas: config.trusted_operator_cas(),
             cluster: config.cluster.clone(),
             kubernetes: self.plan.image.kubernetes.version,
+            cloud_provider: config.cloud_provider,
         })
     }
 

@@ -5,11 +5,10 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
-use ipnet::IpNet;
 use kimg_model::{
+    cloud_init::seed::Seed,
     decisions::{
-        join::pool_node_name,
+        join::{cloud_node_name, pool_node_name},
         plan::{Interface, Plan, declared_interface, routed_interface},
     },
     formats::{
@@ -22,7 +21,7 @@ use kimg_model::{
 use crate::{
     agent::Agent,
     state::membership,
-    system::{http::resolve, supervisor::Supervisor, task::Task},
+    system::{http::resolve, network::local_interfaces, supervisor::Supervisor, task::Task},
 };
 
 /// How long a missing address is not reported as a problem, because the network may still be starting.
@@ -34,17 +33,18 @@ pub fn declared_name(grant: &Grant) -> Option<&Name> {
 }
 
 /// Waits for the node's name and address, and returns the plan for the node.
-pub fn make_plan(config: NodeConfig, hostname: Option<&Name>, agent: &Agent) -> Plan {
+pub fn make_plan(config: NodeConfig, seed: &Seed, agent: &Agent) -> Plan {
     let Supervisor { machine, progress, .. } = &agent.supervisor;
-    let (name, interface) = find(&config, &agent.grant, hostname, &agent.supervisor);
-    let (grant, image) = (agent.grant.clone(), agent.image.clone());
-    let plan = Plan { name, interface, grant, config, image, in_container: !machine.has_hardware, is_slow: false };
+    let (name, interface) = find(&config, &agent.grant, seed, &agent.supervisor);
+    let (grant, image, instance) = (agent.grant.clone(), agent.image.clone(), seed.provider_id.clone());
+    let plan =
+        Plan { name, interface, grant, config, image, instance, in_container: !machine.has_hardware, is_slow: false };
     progress.update(|status| (status.name, status.address) = (Some(plan.name.clone()), Some(plan.address())));
     plan.component_faults().iter().for_each(|fault| progress.warn(fault));
     plan
 }
 
-fn find(config: &NodeConfig, grant: &Grant, hostname: Option<&Name>, supervisor: &Supervisor) -> (Name, Interface) {
+fn find(config: &NodeConfig, grant: &Grant, seed: &Seed, supervisor: &Supervisor) -> (Name, Interface) {
     let Supervisor { machine, progress, .. } = supervisor;
     let started = machine.clock.now();
     let interface = progress.until(Task::Address, || {
@@ -61,20 +61,15 @@ fn find(config: &NodeConfig, grant: &Grant, hostname: Option<&Name>, supervisor:
     });
     let name = progress.retry(Task::Name, || match (&grant.holder, membership::name(machine)?) {
         (_, Some(known)) => Ok(known),
+        (Holder::Pool { name: pool }, None) if config.cloud_provider.is_some() => {
+            Ok(cloud_node_name(pool, seed.hostname.as_ref(), seed.provider_id.as_ref())?)
+        }
         (Holder::Pool { name: pool }, None) => {
-            pool_node_name(pool, hostname, interface.address.addr()).map_err(anyhow::Error::msg)
+            pool_node_name(pool, seed.hostname.as_ref(), interface.address.addr()).map_err(anyhow::Error::msg)
         }
         (holder, None) => holder.name().parse().map_err(anyhow::Error::msg),
     });
     (name, interface)
-}
-
-fn local_interfaces() -> Result<Vec<Interface>> {
-    let ipv4 = |entry: nix::ifaddrs::InterfaceAddress| {
-        let (address, mask) = (entry.address?.as_sockaddr_in()?.ip(), entry.netmask?.as_sockaddr_in()?.ip());
-        Some(Interface { name: entry.interface_name, address: IpNet::with_netmask(address.into(), mask.into()).ok()? })
-    };
-    Ok(nix::ifaddrs::getifaddrs()?.filter_map(ipv4).collect())
 }
 
 /// Returns the local addresses that route to the control planes. Connecting a UDP socket sends no packet.

@@ -27,9 +27,10 @@ use self::context::Boot;
 use crate::{
     host,
     kubernetes::control_plane::write_first_files,
+    server,
     system::{supervisor::Supervisor, task::Task, threads},
     tasks::{
-        catch_up, disk_watch, history, new_seed, old_images, removal_watch, renewal, revocation_watch,
+        catch_up, clock, disk_watch, history, new_seed, old_images, removal_watch, renewal, revocation_watch,
         settings_trial::PlanSlot, snapshot_upload, uncordon,
     },
 };
@@ -52,7 +53,7 @@ pub fn run(image: Image, supervisor: &Supervisor) {
 fn apply_user_data_only(seed: &Seed, image: &Image, supervisor: &Supervisor) {
     let progress = &supervisor.progress;
     progress.enter(Stage::Host);
-    progress.retry(Task::Host, || host::set_up(seed, None, supervisor));
+    progress.retry(Task::Host, || host::set_up(seed, None, image, supervisor));
     progress.note("the seed has no `kimg:` key, so kimg joins no cluster");
     images::start_containerd(image, &[], supervisor);
     progress.retry(Task::UserCommands, || host::run_user_commands(seed, progress));
@@ -63,11 +64,13 @@ fn join_cluster(seed: Arc<Seed>, config: NodeConfig, image: Image, plan_slot: &P
     let agent = node_api::open(&config, image, supervisor);
 
     progress.enter(Stage::Host);
-    progress.retry(Task::Host, || host::set_up(&seed, identity::declared_name(&agent.grant), supervisor));
+    progress.retry(Task::Host, || host::set_up(&seed, identity::declared_name(&agent.grant), &agent.image, supervisor));
+    clock::start(agent.clone());
+    server::metadata_relay::start(&config, supervisor);
 
     progress.enter(Stage::Preflight);
-    preflight::check(&agent.grant.roles, config.issued, supervisor);
-    let plan = Arc::new(identity::make_plan(config, seed.hostname.as_ref(), &agent));
+    preflight::check(&agent.grant.roles, &config, seed.platform, supervisor);
+    let plan = Arc::new(identity::make_plan(config, &seed, &agent));
     removal_watch::stay_out_or_start(&plan, &agent.nodes, supervisor);
 
     let boot = Boot { plan: &plan, agent: &agent, supervisor, machine: &supervisor.machine, progress };

@@ -3,10 +3,18 @@
 use std::{path::Path, thread, time::Duration};
 
 use fs_err as fs;
-use kimg_model::{decisions::preflight, values::roles::Roles};
-use time::OffsetDateTime;
+use kimg_model::{
+    cloud_init::seed::Platform,
+    decisions::preflight,
+    formats::node::NodeConfig,
+    values::{
+        problem::Problem,
+        roles::{Role, Roles},
+    },
+};
 
 use crate::{
+    state::admitted,
     system::{
         clock,
         supervisor::Supervisor,
@@ -18,20 +26,30 @@ use crate::{
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
-/// Reports all failing checks at once, and returns when none is left. `issued` is when the seed was written.
-pub fn check(roles: &Roles, issued: OffsetDateTime, Supervisor { machine, progress, .. }: &Supervisor) {
+/// Reports all failing checks at once, and returns when none is left.
+pub fn check(
+    roles: &Roles,
+    config: &NodeConfig,
+    platform: Platform,
+    Supervisor { machine, progress, .. }: &Supervisor,
+) {
     if let Some(warning) = thread::available_parallelism().ok().and_then(|count| preflight::cpus(roles, count.get())) {
         progress.warn(&warning);
     }
+    let vip =
+        config.cluster.vip.filter(|_| roles.has(Role::ControlPlane)).and_then(|vip| preflight::vip(vip, platform));
+    // A node that has already run with its VIP goes on.
+    let vip = vip.map(|problem| if admitted::ever(machine) { problem.into_warning() } else { problem });
     clock::poll(&*machine.clock, INTERVAL, || {
         let sockets = listening_sockets();
         let problems = [
             (Task::Memory, memory().and_then(|bytes| preflight::memory(roles, bytes))),
             (Task::Disk, disk_watch::full_disk()),
-            (Task::Clock, preflight::clock(machine.clock.utc(), issued)),
+            (Task::VipPlatform, vip.clone()),
+            (Task::Clock, preflight::clock(machine.clock.utc(), config.issued)),
             (Task::Ports, preflight::ports(roles, |port| listener(port, &sockets))),
         ];
-        let passed = problems.iter().all(|(_, problem)| problem.is_none());
+        let passed = !problems.iter().any(|(_, problem)| problem.as_ref().is_some_and(Problem::is_error));
         problems.into_iter().for_each(|(task, problem)| progress.report(task, problem));
         passed.then_some(())
     });

@@ -22,6 +22,7 @@ pub mod write_files;
 use anyhow::Result;
 use kimg_model::{
     cloud_init::seed::Seed,
+    formats::image::Image,
     values::{digest::Digest, name::Name},
 };
 
@@ -36,7 +37,7 @@ use crate::{
 };
 
 /// Applies the seed, and is safe to repeat. If nothing has changed, only `nft` and the seed's `bootcmd` take time.
-pub fn set_up(seed: &Seed, hostname: Option<&Name>, supervisor: &Supervisor) -> Result<()> {
+pub fn set_up(seed: &Seed, hostname: Option<&Name>, image: &Image, supervisor: &Supervisor) -> Result<()> {
     let progress = &supervisor.progress;
     seed.warnings.iter().for_each(|warning| progress.warn(warning));
     user_data::mark_started(seed.digest)?;
@@ -56,7 +57,7 @@ pub fn set_up(seed: &Seed, hostname: Option<&Name>, supervisor: &Supervisor) -> 
     Lifetime::Image.once("ntp", seed.digest, || ntp::apply(config.ntp.as_ref()))?;
     write_files::apply(seed, Pass::Deferred, progress)?;
     write_files::bring_into_effect(seed.digest, progress)?;
-    metadata_guard::apply(seed, supervisor)
+    metadata_guard::apply(seed, image.kubernetes.network, supervisor)
 }
 
 /// Runs the seed's scripts and `runcmd`. A failure is reported but not retried, since a retry may be unsafe.

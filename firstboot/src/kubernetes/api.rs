@@ -103,6 +103,17 @@ impl Api {
         }
     }
 
+    /// Deletes an object, unless it has changed since `read_version`.
+    pub fn delete_unchanged(&self, path: &str, read_version: &str) -> Result<Written> {
+        let options = json!({ "preconditions": { "resourceVersion": read_version } });
+        match self.request(Method::DELETE, path).json(&options).send()? {
+            response if [StatusCode::CONFLICT, StatusCode::NOT_FOUND].contains(&response.status()) => {
+                Ok(Written::Conflict)
+            }
+            response => accepted(response).map(|_| Written::Yes),
+        }
+    }
+
     /// Does a server-side apply without force, so a field that someone else has changed keeps their value.
     pub fn apply(&self, path: &str, object: &Value) -> Result<Written> {
         let request = self.request(Method::PATCH, &format!("{path}?fieldManager=kimg"));

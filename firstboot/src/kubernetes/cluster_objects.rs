@@ -9,7 +9,7 @@ use kimg_model::{
         workload::addons::{self, Addon, AddonRecord, Part},
     },
     formats::node::{AddonSettings, NodeConfig},
-    values::version::Version,
+    values::{version::Version, yaml},
 };
 use serde_json::{Value, json};
 
@@ -132,12 +132,26 @@ pub fn forbid_self_renewal(api: &Api) -> Result<()> {
     api.get::<Value>(path)?.map_or(Ok(()), |_| api.delete(path))
 }
 
-/// Returns an object's API path. It adds an `s` to the kind, which is the right plural for all of the add-ons' kinds.
+pub fn guard_provider_ids(api: &Api) -> Result<()> {
+    for object in yaml::documents(include_str!("../../../images/templates/provider-ids.yaml"))? {
+        let path = path_of(&object).context("the policy has no kind or name")?;
+        // A full etcd refuses every write, and must not hold the boot up.
+        if api.get::<Value>(&path)?.is_none() {
+            api.apply(&path, &object)?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns an object's API path. Its rule for plurals is right for the kinds in this file.
 fn path_of(object: &Value) -> Option<String> {
     let version = object["apiVersion"].as_str()?;
     let root = if version.contains('/') { "apis" } else { "api" };
     let namespace =
         object["metadata"]["namespace"].as_str().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
     let (kind, name) = (object["kind"].as_str()?.to_lowercase(), object["metadata"]["name"].as_str()?);
-    Some(format!("/{root}/{version}{namespace}/{kind}s/{name}"))
+    Some(format!(
+        "/{root}/{version}{namespace}/{}s/{name}",
+        kind.strip_suffix('y').map_or(kind.clone(), |stem| format!("{stem}ie"))
+    ))
 }

@@ -27,7 +27,8 @@ pub struct NoAnswer {
 pub fn new_request(plan: &Plan) -> Result<(Secret, Request)> {
     let key = pki::new_key()?;
     let (name, address, kubernetes) = (plan.name.clone(), plan.address(), plan.image.kubernetes.version);
-    let request = Request { name, address, kubernetes, public_key: pki::public_key(&key)?, renews: None };
+    let (public_key, provider_id) = (pki::public_key(&key)?, plan.provider_id());
+    let request = Request { name, address, kubernetes, public_key, provider_id, renews: None };
     Ok((key, request))
 }
 

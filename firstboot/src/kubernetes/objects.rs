@@ -12,6 +12,7 @@ use kimg_model::{
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
+use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
 /// The node's address, unsigned. Agents of kimg 0.1 route by it, and treat a Node without it as not admitted.
 pub const ADDRESS_ANNOTATION: &str = "kimg.local/address";
@@ -46,6 +47,9 @@ pub struct Node {
 pub struct NodeSpec {
     #[serde(rename = "podCIDR")]
     pub pod_subnet: Option<Ipv4Net>,
+    /// Text, because one odd id must not make the list of all Nodes unreadable.
+    #[serde(rename = "providerID")]
+    provider_id: String,
     pub taints: Vec<Value>,
 }
 
@@ -70,6 +74,8 @@ struct Condition {
     r#type: String,
     status: String,
     message: String,
+    #[serde(rename = "lastTransitionTime")]
+    changed: Option<String>,
 }
 
 impl Object for Node {
@@ -104,6 +110,7 @@ impl Node {
             unsigned_address: annotations.get(ADDRESS_ANNOTATION).and_then(|text| text.parse().ok()),
             claimed_address: self.claimed_address(),
             pod_subnet: self.spec.pod_subnet,
+            provider_id: self.spec.provider_id.parse().ok(),
             is_ready: self.unreadiness().is_none(),
             report: annotations.get(SelfReport::ANNOTATION).and_then(|text| SelfReport::read(text, self.boot_id())),
         }
@@ -111,6 +118,14 @@ impl Node {
 
     pub fn boot_id(&self) -> &str {
         &self.status.node_info.boot_id
+    }
+
+    /// Returns when the node stopped being Ready, or was created if it never was.
+    pub fn unready_since(&self) -> Option<OffsetDateTime> {
+        self.unreadiness()?;
+        let ready = self.status.conditions.iter().find(|condition| condition.r#type == "Ready");
+        let time = ready.and_then(|it| it.changed.as_ref()).unwrap_or(&self.metadata.creation_timestamp);
+        OffsetDateTime::parse(time, &Rfc3339).ok()
     }
 
     /// Returns why the node is not Ready, or `None` if it is Ready.

@@ -1,6 +1,6 @@
 //! The records of the pods that have passed the gate. They outlast the agent, and like the pods they end at a reboot.
 
-use std::path::PathBuf;
+use std::{net::IpAddr, path::PathBuf};
 
 use anyhow::Result;
 use fs_err as fs;
@@ -29,6 +29,11 @@ pub fn remove(machine: &Machine, attachment: Digest) -> Result<()> {
         files::if_present(fs::remove_file(path))?;
     }
     Ok(())
+}
+
+/// Returns the pod that has this address.
+pub fn at(machine: &Machine, address: IpAddr) -> Option<Sandbox> {
+    Some(files::read_json::<Record>(machine.path(FOLDER).join(address.to_string())).ok()??.sandbox)
 }
 
 pub fn all(machine: &Machine) -> Result<Vec<Sandbox>> {

@@ -6,6 +6,7 @@ mod body;
 mod connections;
 mod delegates;
 mod listener;
+pub mod metadata_relay;
 mod metrics;
 mod network_policy;
 mod recovery;

@@ -5,6 +5,7 @@ use std::io::{Cursor, Read};
 use anyhow::Result;
 use kimg_model::{
     api::{
+        clock::{Reading, SignedReading},
         endpoint::{Access, Endpoint},
         founding::FoundingRecord,
         join::{self, Revocations},
@@ -26,6 +27,7 @@ use crate::{
     containerd::Containerd,
     diagnostics::{logs, support},
     etcd, power,
+    system::wall_clock,
     update::name_full_disk,
 };
 
@@ -65,6 +67,10 @@ impl Agent {
             LogIn(public_key) => self.log_in(&caller.grant, &public_key)?,
             RevokeDelegates(more) => self.revoked_delegates.add(machine, &more)?,
             ListRevokedDelegates(()) => self.revoked_delegates.list().clone(),
+            ReadClock(nonce) => {
+                let reading = Reading { nonce, time: machine.clock.utc(), is_synchronised: wall_clock::is_synchronised() };
+                SignedReading::new(&reading, &self.config.credential)?
+            },
             GetUpdate(()) => self.updates.status(self.etcd.get())?,
             BeginTrial(request) => self.updates.begin_trial(request)?,
             KeepImages(names) => self.updates.keep_images(&names)?,

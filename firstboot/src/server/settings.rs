@@ -28,7 +28,10 @@ pub fn offer(Offer { revision, trial_seconds }: Offer, supervisor: &Supervisor) 
 mod tests {
     use std::time::Duration;
 
-    use kimg_model::values::problem::{Code, Problem};
+    use kimg_model::{
+        cloud_init::seed::{Platform, SeedFiles},
+        values::problem::{Code, Problem},
+    };
 
     use super::*;
     use crate::{
@@ -52,5 +55,17 @@ mod tests {
         assert!(node.exits_within(Duration::from_secs(5)));
         assert!(send(4, "c").is_err());
         assert_eq!(settings::seed_on_trial(&node.machine).unwrap().kimg.unwrap().generation, 3);
+    }
+
+    #[test]
+    fn a_new_vip_is_refused_on_a_cloud_where_it_cannot_work() {
+        for (platform, is_refused) in [(Platform::Gce, true), (Platform::OpenStack, false)] {
+            let (node, mut revision) = (TestNode::new(), testing::revision(2, "a"));
+            let kept = SeedFiles { platform, ..testing::seed_files(&testing::revision(1, "a")) };
+            kept_seed::store(&node.machine, &kept).unwrap();
+            revision.config.cluster.vip = Some([10, 0, 0, 9].into());
+            let refusal = NewSettings::new(&node.machine, revision).err();
+            assert_eq!(refusal.is_some_and(|it| it.to_string().contains("name it in `endpoint`")), is_refused);
+        }
     }
 }

@@ -17,6 +17,8 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use super::tree::Folder;
 use crate::{state::paths::SEED_DRIVE_MOUNT, system, system::machine::Machine};
 
+static MOUNT_POINT_IN_USE: Mutex<()> = Mutex::new(());
+
 #[derive(Debug, PartialEq)]
 pub struct Drive {
     pub device: PathBuf,
@@ -29,26 +31,35 @@ pub fn read(
     label: &str,
     read: impl Fn(&Folder) -> Result<Option<SeedFiles>>,
 ) -> Result<Option<SeedFiles>> {
-    let mut drives = labelled(machine, label);
-    if drives.is_empty() && machine.has_hardware && machine.root == Path::new("/") {
+    let read_drive = |drive: &Drive| {
+        let missing = || format!("the drive {} is labelled `{label}`, but contains no seed", drive.device.display());
+        drive.with_mounted(machine, &read)?.with_context(missing)
+    };
+    agreed(once_probed(machine, || labelled(machine, label)).iter().map(read_drive).collect())
+}
+
+/// Returns the drives that `find` gives. If there are none, it asks again once udev has seen all devices.
+pub fn once_probed(machine: &Machine, find: impl Fn() -> Vec<Drive>) -> Vec<Drive> {
+    if find().is_empty() && machine.has_hardware && machine.root == Path::new("/") {
         system::machine::wait_for_devices();
-        drives = labelled(machine, label);
     }
-    let read_drive = |Drive { device, file_system }: &Drive| {
-        let (path, origin) = (machine.path(SEED_DRIVE_MOUNT), format!("the drive {}", device.display()));
-        static MOUNT_POINT_IN_USE: Mutex<()> = Mutex::new(());
+    find()
+}
+
+impl Drive {
+    pub fn with_mounted<T>(&self, machine: &Machine, read: &dyn Fn(&Folder) -> Result<T>) -> Result<T> {
+        let (path, origin) = (machine.path(SEED_DRIVE_MOUNT), format!("the drive {}", self.device.display()));
         let _lock = MOUNT_POINT_IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
         fs::create_dir_all(&path)?;
         // A killed run may have left the drive mounted.
         umount2(&path, MntFlags::MNT_DETACH).ok();
         let flags = MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
-        mount(Some(device), &path, Some(file_system.as_str()), flags, None::<&str>)
+        mount(Some(&self.device), &path, Some(self.file_system.as_str()), flags, None::<&str>)
             .with_context(|| format!("cannot mount {origin}"))?;
-        let files = read(&Folder { path: &path, origin: &origin });
+        let outcome = read(&Folder { path: &path, origin: &origin });
         umount2(&path, MntFlags::MNT_DETACH)?;
-        files?.with_context(|| format!("{origin} is labelled `{label}`, but contains no seed"))
-    };
-    agreed(drives.iter().map(read_drive).collect())
+        outcome
+    }
 }
 
 /// Returns the seed on the readable drives, or fails if they differ. Equal seeds are fine: one medium can appear twice.
@@ -66,11 +77,16 @@ pub(super) fn agreed(outcomes: Vec<Result<SeedFiles>>) -> Result<Option<SeedFile
 
 /// Returns the drives with this label, from udev's records. `/dev/disk/by-label` lists only one drive per label.
 pub fn labelled(machine: &Machine, label: &str) -> Vec<Drive> {
+    matching(machine, &|record, kind| ["iso9660", "vfat"].contains(&kind) && record.has_label(&[label]))
+}
+
+/// `is_wanted` gets udev's record of a drive, and the type of its file system.
+pub fn matching(machine: &Machine, is_wanted: &dyn Fn(&UdevRecord, &str) -> bool) -> Vec<Drive> {
     let drive = |name: String| {
         let number = machine.hardware_fact(&format!("/sys/class/block/{name}/dev"));
         let record = UdevRecord(machine.hardware_fact(&format!("/run/udev/data/b{number}")));
-        let file_system = record.value("ID_FS_TYPE").filter(|kind| ["iso9660", "vfat"].contains(kind))?.to_owned();
-        record.has_label(&[label]).then(|| Drive { device: machine.path("/dev").join(name), file_system })
+        let file_system = record.value("ID_FS_TYPE").filter(|kind| is_wanted(&record, kind))?.to_owned();
+        Some(Drive { device: machine.path("/dev").join(name), file_system })
     };
     let entries = machine.has_hardware.then(|| fs::read_dir(machine.path("/sys/class/block")).ok()).flatten();
     let names = entries.into_iter().flatten().flatten().map(|entry| entry.file_name().display().to_string());

@@ -10,7 +10,7 @@ use super::{http::Service, tree::Tree};
 pub fn read(service: &mut Service) -> Result<SeedFiles> {
     service.set_header("x-aws-ec2-metadata-token-ttl-seconds", b"300")?;
     // EC2-compatible clouds may have no tokens. An expired token causes a 401, and the next attempt gets a new one.
-    if let Some(token) = service.request(Method::PUT, "latest/api/token")? {
+    if let Some(token) = service.request(Method::PUT, "latest/api/token", None)? {
         service.set_header("x-aws-ec2-metadata-token", token.trim_ascii())?;
     }
     let id = service.required("latest/meta-data/instance-id")?;

@@ -40,8 +40,10 @@ pub fn read(service: &mut Service) -> Result<SeedFiles> {
         "region": zone.rsplit_once('-').map(|(region, _)| region),
         "public-keys": keys,
     });
+    let place = fact("project/project-id")?.zip(fact("instance/name")?);
+    let provider_id = place.and_then(|(project, name)| format!("gce://{project}/{zone}/{name}").parse().ok());
     let (origin, meta_data) = (service.describe(), meta_data.to_string().into());
-    Ok(SeedFiles { platform: Platform::Gce, origin, user_data, meta_data, ..SeedFiles::default() })
+    Ok(SeedFiles { platform: Platform::Gce, origin, provider_id, user_data, meta_data, ..SeedFiles::default() })
 }
 
 /// Returns the key of a `USER:KEY` line if it is for the default account, which has sudo. Keys that expire are skipped,

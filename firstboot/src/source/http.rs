@@ -18,6 +18,8 @@ use reqwest::{
 use super::tree::{Tree, read_limited};
 
 const UNREACHABLE: Code = Code::MetadataUnreachable;
+/// NoCloud's optional files. S3 answers 403 for a missing object, unless the caller may list the bucket.
+const MAY_BE_FORBIDDEN: [&str; 2] = ["vendor-data", "network-config"];
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// OpenStack's service can take ten seconds to send its first answer.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -80,13 +82,16 @@ impl Service {
     }
 
     /// Sends a request. Returns `None` if the server has no such item.
-    pub fn request(&self, method: Method, name: &str) -> Result<Option<Vec<u8>>> {
+    pub fn request(&self, method: Method, name: &str, body: Option<String>) -> Result<Option<Vec<u8>>> {
         let problem = |cause: &dyn Display, remedy| {
             Problem::new(UNREACHABLE, format!("{} does not serve `{name}`: {cause}", self.shown), remedy)
         };
         let unreachable =
             |cause: String| problem(&cause, "Check this machine's network and DHCP; the node keeps trying");
-        let request = self.client.request(method, self.url(name)).headers(self.headers.clone());
+        let mut request = self.client.request(method, self.url(name)).headers(self.headers.clone());
+        if let Some(body) = body {
+            request = request.body(body);
+        }
         let response = request.send().map_err(|error| {
             let (fault, error) = (TlsFault::of(&error), anyhow::Error::new(error.without_url()));
             match fault {
@@ -100,10 +105,11 @@ impl Service {
         self.answered_from.borrow_mut().extend(response.remote_addr());
         match response.status() {
             StatusCode::NOT_FOUND | StatusCode::NO_CONTENT | StatusCode::METHOD_NOT_ALLOWED => Ok(None),
+            StatusCode::FORBIDDEN if MAY_BE_FORBIDDEN.contains(&name) => Ok(None),
             status if status.is_success() => {
                 Ok(Some(read_limited(response).map_err(|_| unreachable("the response was cut off".to_owned()))?))
             }
-            status if status.is_server_error() || [401, 408, 429].contains(&status.as_u16()) => {
+            status if status.is_server_error() || [401, 408, 410, 429].contains(&status.as_u16()) => {
                 bail!(unreachable(format!("it returned {status}")))
             }
             status => bail!(broken(format!("{} refuses `{name}` with {status}", self.shown))),
@@ -139,7 +145,7 @@ impl Service {
 
 impl Tree for Service {
     fn get(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.request(Method::GET, name)
+        self.request(Method::GET, name, None)
     }
 
     fn describe(&self) -> String {

@@ -1,5 +1,6 @@
 //! Finds the node's seed. Each source returns `None` if it has no seed, and an error if it is broken.
 
+mod azure;
 mod config_drive;
 pub mod drive;
 mod ec2;
@@ -27,8 +28,8 @@ use kimg_model::{
     values::problem::{Code, Problem},
 };
 
-pub use self::exposure::hide_serial;
 use self::http::Service;
+pub use self::{exposure::hide_serial, http::addresses};
 use crate::{
     state::{kept_seed, membership},
     system::{
@@ -53,6 +54,12 @@ pub fn seed_servers(machine: &Machine) -> Result<Vec<SocketAddr>> {
     Ok([http::addresses(&kept.origin), kept.served_from].concat())
 }
 
+/// Returns the platform and the URL of its metadata service, if pods may ask that through the agent's relay.
+pub fn relayed_service(config: &NodeConfig, machine: &Machine) -> Option<(Platform, String)> {
+    let service = config.cloud_provider.and_then(|_| platform::recognise(machine));
+    service.filter(|(platform, _)| ![Platform::NoCloud, Platform::Vmware].contains(platform))
+}
+
 /// Returns the seed to boot with, and whether a new seed was refused. It prefers a new seed, then the last boot's, and
 /// otherwise waits for one. `apply_network` is called if network settings are needed to fetch the seed.
 pub fn settle(supervisor: &Supervisor, belongs: Belongs, apply_network: &dyn Fn(&Seed) -> Result<()>) -> (Seed, bool) {
@@ -74,8 +81,8 @@ pub fn settle(supervisor: &Supervisor, belongs: Belongs, apply_network: &dyn Fn(
         }
         apply_network(&seed)
     };
-    let started = machine.clock.now();
-    progress.until(Task::Seed, || {
+    let (started, mut reporter) = (machine.clock.now(), azure::Reporter::of(machine));
+    let outcome = progress.until(Task::Seed, || {
         let choose = |files| choose(supervisor, files, known.as_ref(), belongs);
         match (find(machine, &early_network).and_then(|files| files.map(choose).transpose()), &known) {
             (Ok(Some(seed)), _) => Ok(Some((seed, false))),
@@ -96,9 +103,17 @@ pub fn settle(supervisor: &Supervisor, belongs: Belongs, apply_network: &dyn Fn(
                 progress.warn(&format!("using the seed from the last boot: {}", as_problem(Task::Seed, &error).cause));
                 Ok(Some((known.clone(), false)))
             }
-            (Err(error), _) => Err(error),
+            (Err(error), _) => {
+                if let Some(reporter) = reporter.as_mut().filter(|_| !http::is_unreachable(&error)) {
+                    reporter.failed(&as_problem(Task::Seed, &error));
+                }
+                Err(error)
+            }
         }
-    })
+    });
+    // Only now that the seed is stored, because Azure then takes its disc away.
+    reporter.into_iter().for_each(|reporter| reporter.ready(supervisor));
+    outcome
 }
 
 fn report_refusal(error: &anyhow::Error, progress: &Progress) {
@@ -251,11 +266,12 @@ pub fn find(machine: &Machine, early_network: &dyn Fn(&SeedFiles) -> Result<()>)
         return found.map(Some);
     }
     let Some((platform, base_url)) = platform::recognise(machine) else { return Ok(None) };
-    let read: fn(&mut Service) -> Result<SeedFiles> = match platform {
-        Platform::OpenStack => |service| openstack::read(service),
-        Platform::Ec2 => ec2::read,
-        Platform::Gce => gce::read,
-        Platform::Hetzner => |service| hetzner::read(service),
+    let read: &dyn Fn(&mut Service) -> Result<SeedFiles> = match platform {
+        Platform::OpenStack => &|service| openstack::read(service),
+        Platform::Ec2 => &ec2::read,
+        Platform::Gce => &gce::read,
+        Platform::Hetzner => &|service| hetzner::read(service),
+        Platform::Azure => &|service| azure::read(service, machine),
         Platform::Vmware => return vmware::read(machine),
         Platform::NoCloud => return Ok(None),
     };

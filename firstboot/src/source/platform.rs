@@ -7,6 +7,8 @@ use super::firmware::COMMAND_LINE;
 use crate::system::machine::Machine;
 
 const SERVICE_URL: &str = "http://169.254.169.254";
+/// The vendor alone would also fit Hyper-V.
+const AZURE_ASSET_TAG: &str = "7783-7084-3265-9085-8269-3286-77";
 
 const OPENSTACK_NAMES: [&str; 6] = [
     "OpenStack Nova",
@@ -70,6 +72,7 @@ fn from_firmware(machine: &Machine) -> Option<Platform> {
         (Platform::Ec2, vendor == "Amazon EC2" || is_xen_ec2),
         (Platform::Gce, product == "Google Compute Engine" || serial.starts_with("GoogleCloud-")),
         (Platform::Hetzner, vendor == "Hetzner"),
+        (Platform::Azure, asset_tag == AZURE_ASSET_TAG),
         (Platform::Vmware, vendor == "VMware, Inc."),
     ];
     signs.into_iter().find(|(_, seen)| *seen).map(|(platform, _)| platform)

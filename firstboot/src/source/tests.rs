@@ -1,10 +1,10 @@
 //! Tests each source with a temporary root folder and a metadata service on loopback.
 
 use std::{
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Read, Write},
     net::TcpListener,
     os::unix::fs::PermissionsExt,
-    sync::Arc,
+    sync::{Arc, Mutex, mpsc},
 };
 
 use fs_err as fs;
@@ -38,16 +38,18 @@ fn machine(contents: &[(&str, &str)]) -> (Machine, TempDir) {
     (machine, folder)
 }
 
-/// Starts an HTTP server that passes each request's head to `answer`. Returns the base URL.
+/// Starts an HTTP server that passes each request to `answer`. Returns the base URL.
 fn serve(mut answer: impl FnMut(&str) -> (u16, String) + Send + 'static) -> String {
     kimg_model::formats::pki::tls_provider().install_default().ok();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     threads::start(Box::new(move || {
         for mut stream in listener.incoming().flatten() {
-            let head: Vec<_> =
-                BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-            let (status, body) = answer(&head.join("\n"));
+            let mut reader = BufReader::new(&stream);
+            let head = Vec::from_iter((&mut reader).lines().map(Result::unwrap).take_while(|line| !line.is_empty()));
+            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            let sent = std::io::read_to_string(reader.take(length.unwrap_or(0))).unwrap();
+            let (status, body) = answer(&(head.join("\n") + &sent));
             write!(stream, "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len())
                 .unwrap();
         }
@@ -98,6 +100,8 @@ fn the_platform_is_known_from_dmi_alone() {
         ("product_uuid", "ec2e1916-9099-7caf-fd21-012345abcdef", None),
         ("product_name", "Google Compute Engine", Some(Platform::Gce)),
         ("sys_vendor", "Hetzner", Some(Platform::Hetzner)),
+        ("chassis_asset_tag", "7783-7084-3265-9085-8269-3286-77", Some(Platform::Azure)),
+        ("sys_vendor", "Microsoft Corporation", None),
         ("sys_vendor", "VMware, Inc.", Some(Platform::Vmware)),
         ("sys_vendor", "QEMU", None),
     ] {
@@ -195,6 +199,9 @@ fn gce_gives_the_default_user_only_its_own_keys() {
         let instance = json!({"user-data": USER_DATA_BASE64, "user-data-encoding": "base64", "ssh-keys": keys, "block-project-ssh-keys": blocked});
         let pages = pages(&[
             ("/computeMetadata/v1/instance/id", "1"),
+            ("/computeMetadata/v1/instance/name", "b"),
+            ("/computeMetadata/v1/instance/zone", "projects/7/zones/east1-a"),
+            ("/computeMetadata/v1/project/project-id", "shop"),
             ("/computeMetadata/v1/instance/hostname", "b.c.project.internal"),
             ("/computeMetadata/v1/instance/attributes/?recursive=true", &instance.to_string()),
             (
@@ -206,6 +213,7 @@ fn gce_gives_the_default_user_only_its_own_keys() {
             move |head| if head.contains("metadata-flavor: Google") { pages(head) } else { (403, String::new()) },
         );
         assert_eq!(brief(from_service("gce", &url)), expected);
+        assert_eq!(from_service("gce", &url).unwrap().unwrap().provider_id, "gce://shop/east1-a/b".parse().ok());
     }
 }
 
@@ -222,6 +230,74 @@ fn hetzner_may_have_no_user_data() {
         );
     assert!(from_service("hetzner", &url).unwrap().unwrap().network.is_some());
     assert_eq!(brief(from_service("hetzner", &url)), "42 b 1 false");
+}
+
+#[test]
+fn only_noclouds_optional_files_may_be_forbidden() {
+    let only = |name: &'static str| {
+        serve(move |head| if head.contains(name) { (200, USER_DATA.into()) } else { (403, String::new()) })
+    };
+    let url = serve(|head| match head {
+        _ if head.contains("/user-data") => (200, USER_DATA.into()),
+        _ => (if head.contains("/meta-data") { 200 } else { 403 }, String::new()),
+    });
+    assert_eq!(brief(from_service("nocloud", &url)), "nocloud  0 true");
+    assert_eq!(code(from_service("nocloud", &only("/meta-data"))), "metadata-broken");
+}
+
+/// Returns a machine on a mock of Azure, the user data that the mock serves, and the reports that it has taken.
+fn on_azure() -> ((Machine, TempDir), Arc<Mutex<&'static str>>, mpsc::Receiver<String>) {
+    let (user_data, (report, reports)) = (Arc::new(Mutex::new("")), mpsc::channel());
+    let served = user_data.clone();
+    let url = serve(move |request| {
+        let is_wire = request.contains("x-ms-version: 2012-11-30");
+        if is_wire && request.starts_with("POST /machine?comp=health ") {
+            report.send(request.to_owned()).unwrap();
+            return (200, String::new());
+        }
+        let goal = "<GoalState><Incarnation>3</Incarnation><Container><ContainerId>c</ContainerId><RoleInstanceList>\
+            <RoleInstance><InstanceId>i._b</InstanceId></RoleInstance></RoleInstanceList></Container></GoalState>";
+        let compute = json!({
+            "vmId": "a", "osProfile": { "computerName": "B" }, "publicKeys": [{ "keyData": format!("{KEY}\r\n") }],
+            "resourceGroupName": "Shop", "resourceId": "/subscriptions/1/resourceGroups/Shop/providers/Shop/B",
+            "userData": *served.lock().unwrap(),
+        });
+        match request {
+            _ if is_wire => (200, goal.to_owned()),
+            _ if request.contains("metadata: true") => (200, json!({ "compute": compute }).to_string()),
+            _ => (400, String::new()),
+        }
+    });
+    (machine(&[(SERIAL, &format!("ds=azure;s={url}"))]), user_data, reports)
+}
+
+#[test]
+fn azure_hears_why_a_seed_is_refused_and_then_that_the_machine_is_ready() {
+    let ((machine, _folder), user_data, reports) = on_azure();
+    *user_data.lock().unwrap() = "I2Nsb3VkLWNvbmZpZwpb";
+    let agent = agent_on(&machine);
+    let boot = threads::start(Box::new(move || settle(&agent, &any_node, &|_| Ok(())).0));
+    let failure = reports.recv_timeout(Duration::from_secs(30)).unwrap();
+    assert!(failure.contains("<State>NotReady</State>") && failure.contains("[user-data-invalid]"), "{failure}");
+    *user_data.lock().unwrap() = USER_DATA_BASE64;
+    let seed = boot.join().unwrap();
+    assert_eq!(seed.provider_id, "azure:///subscriptions/1/resourceGroups/shop/providers/Shop/B".parse().ok());
+    assert_eq!(brief(Ok(Some(seed))), "a b 1 true");
+    let ready = reports.try_recv().unwrap();
+    assert!(["Incarnation>3<", "Id>c<", "Id>i._b<", ">Ready<"].iter().all(|part| ready.contains(part)), "{ready}");
+}
+
+#[test]
+fn azures_custom_data_outlasts_its_disc_until_user_data_is_set() {
+    let ((machine, _folder), user_data, _reports) = on_azure();
+    let meta_data = json!({ "passed-over-user-data": Digest::of("") }).to_string().into();
+    let kept =
+        SeedFiles { platform: Platform::Azure, user_data: "#!/bin/sh".into(), meta_data, ..SeedFiles::default() };
+    kept_seed::store(&machine, &kept).unwrap();
+    let boot = || settle(&agent_on(&machine), &any_node, &|_| Ok(())).0.scripts.len();
+    assert_eq!([boot(), boot()], [1, 1]);
+    *user_data.lock().unwrap() = USER_DATA_BASE64;
+    assert_eq!([boot(), boot()], [0, 0]);
 }
 
 #[test]

@@ -11,7 +11,13 @@ fn terms(plan: &Plan) -> String {
     let terms = (plan.grant.node_labels(), plan.grant.node_taints(), plan.config.cluster.certificate_lifetime);
     // The CA counts only after a rotation, so that an upgrade from kimg 0.1 keeps its record.
     let ca = if plan.config.key_version().is_first() { "" } else { &plan.config.kubernetes_ca };
-    Digest::of(serde_json::json!(terms).to_string() + ca).to_string()
+    let cloud = plan
+        .config
+        .cloud_provider
+        .map(|it| it.to_string())
+        .into_iter()
+        .chain(plan.provider_id().map(|it| it.to_string()));
+    Digest::of(serde_json::json!(terms).to_string() + ca + &String::from_iter(cloud)).to_string()
 }
 
 pub fn record(machine: &Machine, plan: &Plan) -> Result<()> {

@@ -13,6 +13,7 @@ use fs_err as fs;
 use kimg_model::{
     api::settings::{Reverted, Revision, SettingsStatus},
     cloud_init::seed::{Seed, SeedFiles},
+    decisions::preflight,
     formats::node::NodeConfig,
 };
 use serde::{Deserialize, Serialize};
@@ -49,6 +50,8 @@ impl NewSettings {
     pub fn new(machine: &Machine, revision: Revision) -> Result<Self> {
         let (kept, current) = kept(machine)?;
         let revision = revision.as_successor_of(&current)?;
+        let new_vip = revision.config.cluster.vip.filter(|vip| current.cluster.vip != Some(*vip));
+        new_vip.and_then(|vip| preflight::vip(vip, kept.platform)).map_or(Ok(()), Err)?;
         revision.check_nothing_is_lost(&kept.user_data_entries()?)?;
         let changes_anything = revision.changes(&kept.user_data, &current);
         let was_followed = Seed::parse(&kept)?.check_followed().is_ok();

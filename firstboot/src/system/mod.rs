@@ -16,3 +16,4 @@ pub mod supervisor;
 pub mod systemd;
 pub mod task;
 pub mod threads;
+pub mod wall_clock;

@@ -3,6 +3,8 @@
 use std::{path::Path, process::Command};
 
 use anyhow::Result;
+use ipnet::IpNet;
+use kimg_model::decisions::plan::Interface;
 
 use super::{command, files};
 
@@ -35,4 +37,12 @@ pub fn make_device(name: &str, commands: &str, record: &str) -> Result<bool> {
     delete_device(name)?;
     batch("ip", commands)?;
     files::write(record, commands, files::PUBLIC).map(|_| true)
+}
+
+pub fn local_interfaces() -> Result<Vec<Interface>> {
+    let ipv4 = |entry: nix::ifaddrs::InterfaceAddress| {
+        let (address, mask) = (entry.address?.as_sockaddr_in()?.ip(), entry.netmask?.as_sockaddr_in()?.ip());
+        Some(Interface { name: entry.interface_name, address: IpNet::with_netmask(address.into(), mask.into()).ok()? })
+    };
+    Ok(nix::ifaddrs::getifaddrs()?.filter_map(ipv4).collect())
 }

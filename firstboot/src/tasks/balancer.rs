@@ -188,6 +188,7 @@ mod tests {
         for (name, host, is_control_plane) in [("cp2", 9, true), ("w1", 2, false)] {
             let node = AdmittedNode {
                 report: None,
+                provider_id: None,
                 address: [10, 0, 0, host].into(),
                 pod_subnet: None,
                 is_control_plane,

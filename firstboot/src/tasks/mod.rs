@@ -3,6 +3,7 @@
 pub mod addons;
 pub mod balancer;
 pub mod catch_up;
+pub mod clock;
 pub mod conditions;
 pub mod disk_watch;
 pub mod dns;
@@ -27,5 +28,6 @@ pub mod snapshot_upload;
 pub mod snapshots;
 pub mod socks_relay;
 pub mod uncordon;
+pub mod vanished_nodes;
 pub mod vip;
 mod workloads;

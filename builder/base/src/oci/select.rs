@@ -1,7 +1,10 @@
 //! Walks from an index or manifest down to the image for one platform.
 
 use anyhow::{Context, Result, bail, ensure};
-use kimg_model::{formats::image::Blob, values::digest::Digest};
+use kimg_model::{
+    formats::image::Blob,
+    values::{architecture::Architecture, digest::Digest},
+};
 use serde::Deserialize;
 
 use super::stored::{INDEX, MANIFEST, Stored};
@@ -61,20 +64,17 @@ impl Descriptor {
         self.platform.as_ref().filter(|platform| platform.is_real())
     }
 
-    pub fn may_run_on(&self, architecture: &str) -> bool {
+    pub fn may_run_on(&self, architecture: Architecture) -> bool {
         self.platform.as_ref().is_none_or(|platform| platform.is(architecture))
     }
 }
 
 impl Platform {
     /// Whether this is Linux on `architecture`. Only the base variant counts, because the node's processor is unknown.
-    pub fn is(&self, architecture: &str) -> bool {
-        let own = match self.architecture.as_str() {
-            "x86_64" | "x86-64" => "amd64",
-            "aarch64" => "arm64",
-            other => other,
-        };
-        self.os == "linux" && own == architecture && matches!(self.variant.as_str(), "" | "v1" | "v8")
+    pub fn is(&self, architecture: Architecture) -> bool {
+        self.os == "linux"
+            && self.architecture.parse() == Ok(architecture)
+            && matches!(self.variant.as_str(), "" | "v1" | "v8")
     }
 
     /// Whether this is a platform at all. `unknown/unknown` marks an attestation.
@@ -86,7 +86,7 @@ impl Platform {
         format!("{}/{}/{}", self.os, self.architecture, self.variant).trim_end_matches('/').to_owned()
     }
 
-    fn require(&self, architecture: &str) -> Result<()> {
+    fn require(&self, architecture: Architecture) -> Result<()> {
         ensure!(self.is(architecture), "it is for {} only, not for linux/{architecture}", self.name());
         Ok(())
     }
@@ -101,7 +101,11 @@ pub enum Kind {
 }
 
 /// Finds the image for `architecture` below `top`, reading documents with `obtain`. It reads no layer and sets no name.
-pub fn select(top: Blob, architecture: &str, obtain: impl Fn(&Blob, Kind) -> Result<Vec<u8>>) -> Result<Stored> {
+pub fn select(
+    top: Blob,
+    architecture: Architecture,
+    obtain: impl Fn(&Blob, Kind) -> Result<Vec<u8>>,
+) -> Result<Stored> {
     let read = |blob: &Blob, kind| {
         ensure!(
             blob.size <= MAX_DOCUMENT_SIZE,
@@ -133,7 +137,7 @@ pub fn select(top: Blob, architecture: &str, obtain: impl Fn(&Blob, Kind) -> Res
     bail!("its indexes are nested more than {MAX_NESTING} deep")
 }
 
-fn choose<'a>(choices: &'a [Descriptor], architecture: &str) -> Result<&'a Descriptor> {
+fn choose(choices: &[Descriptor], architecture: Architecture) -> Result<&Descriptor> {
     let fitting = choices.iter().filter(|choice| choice.may_run_on(architecture));
     fitting.min_by_key(|choice| choice.platform.is_none()).with_context(|| {
         let names: Vec<_> = choices.iter().filter_map(Descriptor::platform).map(Platform::name).collect();

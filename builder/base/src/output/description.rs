@@ -22,6 +22,9 @@ pub struct Description {
 #[serde(rename_all = "kebab-case")]
 pub struct Geometry {
     pub slot_size: u64,
+    /// The size of the virtual disks. kimg 0.1 did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub virtual_size: Option<u64>,
     /// The start of slot A in the raw disk.
     pub root_offset: u64,
     /// The size of the file system and its hash tree together, which is the used part of the slot.

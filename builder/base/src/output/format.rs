@@ -2,7 +2,10 @@
 
 use std::{fmt, str::FromStr};
 
-use kimg_model::values::name::Name;
+use anyhow::ensure;
+use kimg_model::values::{architecture::Architecture, name::Name};
+
+use crate::hint::Hinted;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Format {
@@ -15,16 +18,22 @@ pub enum Format {
     Ova,
     Iso,
     Netboot,
+    Gce,
+    Azure,
+    Kubevirt,
 }
 
 impl Format {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 12] = [
         Self::Raw,
         Self::Qcow2,
         Self::Oci,
         Self::VagrantLibvirt,
         Self::VagrantVirtualbox,
         Self::Ova,
+        Self::Gce,
+        Self::Azure,
+        Self::Kubevirt,
         Self::Iso,
         Self::Netboot,
         Self::Update,
@@ -41,6 +50,9 @@ impl Format {
             Self::Ova => "ova",
             Self::Iso => "iso",
             Self::Netboot => "netboot",
+            Self::Gce => "gce",
+            Self::Azure => "azure",
+            Self::Kubevirt => "kubevirt",
         }
     }
 
@@ -50,11 +62,25 @@ impl Format {
 
     /// Returns the name of this format's file or folder in the output folder.
     pub fn file_name(self, image: &Name) -> String {
-        match self.vagrant_provider() {
-            Some(provider) => format!("{image}.{provider}.box"),
-            None if self == Self::Netboot => self.to_string(),
-            None => format!("{image}.{self}"),
+        match (self, self.vagrant_provider()) {
+            (_, Some(provider)) => format!("{image}.{provider}.box"),
+            (Self::Netboot, _) => self.to_string(),
+            (Self::Gce, _) => format!("{image}.gce.tar.gz"),
+            (Self::Azure, _) => format!("{image}.vhd"),
+            _ => format!("{image}.{self}"),
         }
+    }
+
+    pub fn is_folder(self) -> bool {
+        matches!(self, Self::Oci | Self::Netboot | Self::Kubevirt)
+    }
+
+    /// Refuses a format that describes a machine with a BIOS, for an architecture that has none.
+    pub fn check_is_for(self, architecture: Architecture) -> anyhow::Result<()> {
+        let needs_bios = matches!(self, Self::VagrantLibvirt | Self::VagrantVirtualbox | Self::Ova);
+        let problem = format!("the format {self} describes a machine that cannot run {architecture}");
+        ensure!(architecture.facts().has_bios || !needs_bios, Hinted::new(problem, "use `qcow2`"));
+        Ok(())
     }
 }
 

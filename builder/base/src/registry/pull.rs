@@ -1,7 +1,10 @@
 //! Pulls an image from a registry or its mirrors.
 
 use anyhow::{Result, anyhow, ensure};
-use kimg_model::{formats::image::Blob, values::digest::Digest};
+use kimg_model::{
+    formats::image::Blob,
+    values::{architecture::Architecture, digest::Digest},
+};
 use reqwest::{blocking::Response, header::ACCEPT};
 
 use super::{
@@ -43,7 +46,7 @@ impl<'a> Puller<'a> {
     }
 
     /// Pins the image for one architecture. No layer is fetched.
-    pub fn resolve(&self, architecture: &str) -> Result<Stored> {
+    pub fn resolve(&self, architecture: Architecture) -> Result<Stored> {
         let top = self.store.add(&*self.top()?)?;
         let top = Blob { media_type: String::new(), digest: top.digest, size: top.size };
         let obtain = |blob: &Blob, kind| {

@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use kimg_base::{atomic, output::description::Description, program::Program};
+use kimg_model::values::architecture::Architecture;
 
 use super::{api, login::Login};
 use crate::{
@@ -60,12 +61,14 @@ fn of_delegate(folder: &Folder) -> Result<PathBuf> {
     atomic::write(&folder.kubeconfig(), text, atomic::PRIVATE).map(|()| folder.kubeconfig())
 }
 
-/// Returns a build's own kubectl if this machine runs Linux, and otherwise the one on PATH.
+/// Returns a build's own kubectl if this machine can run it, and otherwise the one on PATH.
 fn locate(image: Option<PathBuf>) -> Result<PathBuf> {
-    let built = image.or_else(only_build).map(|folder| folder.join("kubectl"));
+    let is_foreign =
+        |folder: &PathBuf| Description::load(folder).is_ok_and(|it| it.image.architecture != Architecture::HOST);
+    let built = image.or_else(only_build).filter(|folder| !is_foreign(folder)).map(|folder| folder.join("kubectl"));
     match built.filter(|kubectl| cfg!(target_os = "linux") && kubectl.is_file()) {
         Some(kubectl) => Ok(std::path::absolute(kubectl)?),
-        None => KUBECTL.locate().context("kimg uses a build's own kubectl only if it finds exactly one output folder here, and otherwise the one on PATH"),
+        None => KUBECTL.locate().context("kimg uses a build's own kubectl only if it finds exactly one output folder here, for this machine's system, and otherwise the one on PATH"),
     }
 }
 

@@ -5,13 +5,14 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use kimg_base::{
     disk_full, note,
     output::{catalog, description::Description, format::Format},
     store::Store,
     warning,
 };
+use kimg_model::values::architecture::Architecture;
 
 use super::{
     check,
@@ -20,6 +21,7 @@ use super::{
 use crate::{
     api, bundle,
     contents::{self, Contents},
+    disk::Tools,
     host,
     layers::{self, Firstboot},
     lock::{self, Lock},
@@ -45,7 +47,6 @@ pub struct Options {
 
 /// Returns the output folder.
 pub fn run(options: &Options) -> Result<PathBuf> {
-    ensure!(cfg!(target_os = "linux"), "`kimg build` needs Linux");
     build(options).map_err(|error| match disk_full::caused(&error) {
         true => error.context("a disk is full; make room for the output folder, the cache (KIMG_CACHE) and TMPDIR"),
         false => error,
@@ -68,11 +69,12 @@ fn build(options: &Options) -> Result<PathBuf> {
         (recipe, lock_path, options.offline)
     };
     let user_files = UserFiles::of(&recipe);
-    let firstboot = Firstboot::locate()?;
+    host::check_can_run(recipe.architecture())?;
+    let firstboot = Firstboot::locate(recipe.architecture())?;
     let out = options.out.clone().unwrap_or_else(|| Path::new("out").join(recipe.name.as_str()));
     let is_own_folder = options.out.is_none() || !out.exists();
     let formats = &if options.formats.is_empty() { recipe.formats().to_vec() } else { options.formats.clone() };
-    outputs::check(&recipe.name, formats, &recipe.kernel_args(), &out)?;
+    outputs::check(&recipe, formats, &out)?;
 
     // Check this machine first, because making a lock downloads Kubernetes long before any package is installed.
     if !lock_path.exists() && !offline {
@@ -81,7 +83,7 @@ fn build(options: &Options) -> Result<PathBuf> {
     let lock = current_lock(&mut recipe, &store, &lock_path, Limits { locked: options.locked || offline, offline })?;
     let sources = Sources { recipe: &recipe, store: &store, offline };
     let lock = resolve::for_formats(&sources, lock, &options.formats, options.locked || offline)?;
-    if let missed @ [_, ..] = &resolve::missed_additions(&lock)[..] {
+    if let missed @ [_, ..] = &resolve::missed_additions(&recipe, &lock)[..] {
         warning!("the lock is from an earlier kimg, so the image lacks {}; `kimg lock` adds them", missed.join(", "));
     }
     let receipt = Receipt::new(&sources, user_files, &lock, &firstboot, formats, &out)?;
@@ -109,6 +111,9 @@ fn write_outputs(
     let Sources { recipe, store, .. } = *sources;
     check::warn(&api::check_objects(sources, &lock.kubernetes)?);
     let baked = layers::bake(sources, lock, firstboot)?;
+    if recipe.architecture() != Architecture::HOST {
+        firstboot.check_version(Tools::open(&baked.tools, recipe.architecture())?.loading(&firstboot.path)?)?;
+    }
     let kernel_args = recipe.kernel_args();
     let attachments = contents::attachments(&Contents::of(recipe, lock, &baked)?, &baked.image)?;
     let job = outputs::Job {
@@ -116,6 +121,7 @@ fn write_outputs(
         layers: &baked.layers,
         tools: &baked.tools,
         slot_size: recipe.slot_size().map(|size| size.0),
+        disk_size: recipe.disk_size().map(|size| size.0),
         kernel_args: &kernel_args,
         formats,
         objects: &layers::lasting_objects(recipe),

@@ -14,9 +14,9 @@ pub fn run(dir: &Path, target: &Reference, format: Option<Format>) -> Result<Ref
     let has_only_update = || Format::Oci.find_in(dir).is_err() && Format::Update.find_in(dir).is_ok();
     ensure!(target.digest.is_none(), "{target} contains a digest; push to NAME:TAG");
     let digest = match format.unwrap_or_else(|| if has_only_update() { Format::Update } else { Format::Oci }) {
-        Format::Oci => registry::push(&Format::Oci.find_in(dir)?, target)?,
+        layout @ (Format::Oci | Format::Kubevirt) => registry::push(&layout.find_in(dir)?, target)?,
         Format::Update => registry::push_update(&UpdateFile::open(&Format::Update.find_in(dir)?)?, target)?,
-        other => bail!("the {other} format cannot be pushed to a registry; push `oci` or `update`"),
+        other => bail!("the {other} format cannot be pushed to a registry; push `oci`, `kubevirt` or `update`"),
     };
     Ok(Reference { digest: Some(digest), ..target.clone() })
 }

@@ -1,32 +1,30 @@
 //! Makes a copy of an output folder that boots under Secure Boot.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use fs_err as fs;
 use kimg_base::{
     documents::full_path,
-    output::{checksums, description::Description, format::Format, update::UpdateFile},
-    program::QEMU_IMG,
+    output::{catalog, checksums, description::Description, format::Format, update::UpdateFile},
     report::step,
-    sparse, warning,
+    sparse,
 };
 use kimg_model::formats::payload::FILE as PAYLOAD;
 
 use crate::{
     disk::{
-        Installer, Layout, payload,
+        Installer, Layout, Mtools, payload,
         secure_boot::{Key, Signer},
     },
-    outputs::{self, CERTIFICATE, Staging, iso, qcow2, update},
+    outputs::{
+        self, CERTIFICATE, Staging,
+        converters::{self, RawDisk},
+        iso, update,
+    },
 };
 
-/// The formats that are signed, or made again from the signed disk.
-const REMADE: [Format; 4] = [Format::Raw, Format::Qcow2, Format::Iso, Format::Update];
-/// The formats that are copied, except for netboot's payload. Formats in neither list would contain the unsigned disk.
+/// The formats that are copied, except for netboot's payload. All others are signed, or made again from the signed disk.
 const COPIED: [Format; 2] = [Format::Oci, Format::Netboot];
 
 pub struct Options {
@@ -52,27 +50,24 @@ pub fn run(options: &Options) -> Result<PathBuf> {
     let listed = checksums::listed(&dir)?;
     let has = |format| unsigned(format).exists() && listed.iter().any(|file| file.starts_with(unsigned(format)));
     ensure!(has(Format::Raw), "{} contains no raw disk; build with `raw` among the formats", dir.display());
+    let formats = Vec::from_iter(Format::ALL.into_iter().filter(|format| has(*format)));
+    converters::check(&formats)?;
 
     let is_own_folder = options.out.is_none() || !out.exists();
     let staging = Staging::new(&out)?;
     let (scratch, staged) = (staging.scratch(), staging.outputs());
     let signed = |format: Format| staged.join(format.file_name(&image.name));
-    let signer = Signer::new(&key, scratch.clone())?;
-    let (raw, layout) = (signed(Format::Raw), Layout { slot_size: disk.slot_size });
+    let signer = Signer::new(&key, scratch.clone(), image.architecture)?;
+    let (raw, layout) = (signed(Format::Raw), Layout::new(disk.root_size, Some(disk.slot_size), disk.virtual_size)?);
     step("signing the disk", || {
-        copy_disk(&unsigned(Format::Raw), &raw)?;
+        sparse::duplicate(&unsigned(Format::Raw), &raw)?;
         // Never sign a disk that is damaged, or that someone has booted.
         checksums::check_copy(&raw, &unsigned(Format::Raw), &dir)?;
         signer.sign_disk(&raw)
     })?;
 
     let mut not_copied = vec![unsigned(Format::Netboot).join(PAYLOAD), dir.join(checksums::FILE)];
-    for format in Format::ALL.into_iter().filter(|format| has(*format) && !COPIED.contains(format)) {
-        if !REMADE.contains(&format) {
-            warning!("the {format} output cannot be signed, and is left out");
-        }
-        not_copied.push(unsigned(format));
-    }
+    not_copied.extend(formats.iter().copied().filter(|format| !COPIED.contains(format)).map(unsigned));
     for file in listed.iter().filter(|file| !not_copied.iter().any(|other| file.starts_with(other))) {
         let copy = staged.join(full_path(file)?.strip_prefix(&dir)?);
         fs::create_dir_all(copy.parent().unwrap_or(&staged))?;
@@ -80,11 +75,9 @@ pub fn run(options: &Options) -> Result<PathBuf> {
         checksums::check_copy(&copy, file, &dir)?;
     }
 
-    if has(Format::Qcow2) {
-        step("converting the disk to qcow2", || {
-            qcow2::from_raw(&QEMU_IMG.locate()?, &raw, layout, &signed(Format::Qcow2))
-        })?;
-    }
+    let finished =
+        RawDisk { image: &image, raw: &raw, layout, root_size: disk.root_size, mtools: Mtools::OfThisMachine };
+    converters::write(&formats, finished, &scratch, &staged)?;
     if has(Format::Update) {
         step("signing the update", || {
             update::write_signed(
@@ -118,11 +111,6 @@ pub fn run(options: &Options) -> Result<PathBuf> {
     if is_own_folder {
         outputs::ignore_in_git(&out)?;
     }
+    catalog::refresh(&out)?;
     Ok(out)
-}
-
-fn copy_disk(from: &Path, to: &Path) -> io::Result<()> {
-    let copy = fs::File::create(to)?;
-    copy.set_len(fs::metadata(from)?.len())?;
-    sparse::copy(from, copy.file(), 0)
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{cmdline, grub, initrd, kernel::Kernel, root::Root, tools::Tools, uki};
+use super::{cmdline, grub, initrd, kernel::Kernel, microcode, root::Root, tools::Tools, uki};
 use crate::{
     recipe::KernelArgs,
     rootfs::{Tree, elf},
@@ -37,14 +37,14 @@ impl Boot {
             ensure!(tree.get(folder).is_some_and(|entry| entry.is_directory()), "the image lacks the folder {folder}");
         }
         let kernel = Kernel::find(tree)?;
-        let initrd = initrd::build(tree, &kernel, tools)?;
+        let initrd = [microcode::archive(tree, tools.facts.microcode)?, initrd::build(tree, &kernel, tools)?].concat();
         Ok(Self { kernel, initrd, os_release: tree.read("/usr/lib/os-release")? })
     }
 
     /// Returns the files of a slot's folder on the ESP. They name no slot, so a disk and an update contain the same ones.
     pub fn slot_files(&self, root: &Root, args: &KernelArgs, tools: &Tools) -> Result<[(&'static str, Vec<u8>); 4]> {
         let Self { kernel, initrd, .. } = self;
-        let cmdline = cmdline::for_slot(root, args);
+        let cmdline = cmdline::for_slot(root, args, tools.facts);
         let uki = self.unified(tools, &cmdline, initrd)?;
         Ok([
             ("bios.cfg", grub::bios_entry(&cmdline).into()),
@@ -57,7 +57,7 @@ impl Boot {
     /// Returns a unified kernel image with this command line and initrd.
     pub(super) fn unified(&self, tools: &Tools, cmdline: &[String], initrd: &[u8]) -> Result<Vec<u8>> {
         uki::assemble(
-            tools.read(uki::STUB)?,
+            tools.read(&format!("usr/lib/systemd/boot/efi/{}", tools.facts.efi_stub))?,
             &[
                 (".osrel", &self.os_release),
                 (".cmdline", cmdline.join(" ").as_bytes()),

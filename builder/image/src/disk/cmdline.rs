@@ -1,12 +1,13 @@
 //! The kernel's command line. It is the same for both slots, and for BIOS and UEFI.
 
+use kimg_model::values::architecture::Facts;
+
 use super::root::Root;
 use crate::recipe::KernelArgs;
 
-const STANDARD: [&str; 6] = [
-    // The last console becomes /dev/console. The kernel's log goes to both.
-    "console=tty0",
-    "console=ttyS0,115200n8",
+/// The serial ports follow this. The kernel's log goes to every console.
+const SCREEN: &str = "console=tty0";
+const STANDARD: [&str; 4] = [
     "loglevel=5",
     // Restart after a panic, so that an update on trial falls back to the other slot.
     "panic=10",
@@ -16,11 +17,12 @@ const STANDARD: [&str; 6] = [
 ];
 
 /// Returns the command line that boots `root`.
-pub fn for_slot(root: &Root, args: &KernelArgs) -> Vec<String> {
-    [root.contents.kernel_arguments(), without_root(args)].concat()
+pub fn for_slot(root: &Root, args: &KernelArgs, facts: &Facts) -> Vec<String> {
+    [root.contents.kernel_arguments(), without_root(args, facts)].concat()
 }
 
 /// Returns the command line of the installer. The recipe's arguments come last, so that they take precedence.
-pub fn without_root(args: &KernelArgs) -> Vec<String> {
-    STANDARD.map(String::from).into_iter().chain(args.as_slice().iter().cloned()).collect()
+pub fn without_root(args: &KernelArgs, facts: &Facts) -> Vec<String> {
+    let own = [&[SCREEN], facts.serial_consoles, &STANDARD].concat();
+    own.into_iter().map(String::from).chain(args.as_slice().iter().cloned()).collect()
 }

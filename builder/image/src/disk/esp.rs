@@ -15,8 +15,6 @@ use super::{
 };
 
 const FILE: &str = "esp.img";
-/// The default path at which UEFI firmware looks for a boot loader.
-pub const LOADER: &str = "EFI/BOOT/BOOTX64.EFI";
 pub const UKI: &str = "kimg/a/uki.efi";
 
 pub fn build(tools: &Tools, scratch: &Path, files: &[(&str, &[u8])]) -> Result<PathBuf> {
@@ -27,7 +25,7 @@ pub fn build(tools: &Tools, scratch: &Path, files: &[(&str, &[u8])]) -> Result<P
 /// Makes a small ESP for a single program, with room for its signature.
 pub fn build_for(tools: &Tools, scratch: &Path, program: &[u8]) -> Result<PathBuf> {
     let size = (program.len() as u64 + (2 << 20)).next_multiple_of(1 << 20);
-    build_sized(tools, scratch, size, &[], &[(LOADER, program)])
+    build_sized(tools, scratch, size, &[], &[(tools.facts.efi_loader, program)])
 }
 
 /// Returns how many bytes at the start of a raw disk's ESP are in use. All later clusters are free.

@@ -72,7 +72,7 @@ pub fn efi_loader(tools: &Tools, scratch: &Path) -> Result<Vec<u8>> {
     fs_err::write(scratch.join("start.cfg"), EFI_START)?;
     let options = ["--disable-shim-lock", "--memdisk=inside.tar", "--config=start.cfg"];
     let modules = ["chain", "gcry_rsa", "gcry_sha256", "memdisk", "pgp", "tar"];
-    make_image(tools, scratch, "x86_64-efi", PREFIX, &[&options[..], &modules].concat())
+    make_image(tools, scratch, tools.facts.grub_efi_platform, PREFIX, &[&options[..], &modules].concat())
 }
 
 fn key_placeholder() -> String {

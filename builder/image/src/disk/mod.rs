@@ -4,12 +4,14 @@ mod boot;
 mod cmdline;
 pub mod erofs;
 mod esp;
+mod fat;
 mod firmware;
 mod grub;
 mod initrd;
 mod installer;
 mod kernel;
 mod layout;
+mod microcode;
 pub mod payload;
 mod raw;
 mod root;
@@ -19,6 +21,8 @@ mod uki;
 
 pub use self::{
     boot::Boot,
+    esp::used_size as used_esp_size,
+    fat::Mtools,
     installer::Installer,
     layout::{ESP_OFFSET, Layout},
     raw::Disk,

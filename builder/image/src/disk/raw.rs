@@ -30,19 +30,21 @@ impl Disk<'_> {
         let slot = self.boot.slot_files(self.root, self.kernel_args, tools)?;
         let slot = slot.map(|(name, content)| (format!("{}/{name}", Slot::A.folder()), content));
         let mut files = vec![
-            (esp::LOADER, &loader[..]),
+            (tools.facts.efi_loader, &loader[..]),
             ("kimg/grub.cfg", grub::CONFIG.as_bytes()),
             (BootChoice::FILE, environment.as_bytes()),
         ];
         files.extend(slot.iter().map(|(path, content)| (path.as_str(), &content[..])));
         let esp = esp::build(tools, scratch, &files)?;
-        let bios = grub::bios_loader(tools, scratch)?;
 
         let mut disk = File::options().read(true).write(true).create_new(true).open(path)?;
         disk.set_len(self.layout.raw_size())?;
-        self.layout.write_table(&mut disk, self.root.contents.os.hash)?;
-        disk.file().write_all_at(&bios.boot_code, 0)?;
-        disk.file().write_all_at(&bios.core, layout::BIOS_OFFSET)?;
+        self.layout.write_table(&mut disk, self.root.contents.os.hash, tools.facts)?;
+        if tools.facts.has_bios {
+            let bios = grub::bios_loader(tools, scratch)?;
+            disk.file().write_all_at(&bios.boot_code, 0)?;
+            disk.file().write_all_at(&bios.core, layout::BIOS_OFFSET)?;
+        }
         Ok(sparse::copy(&esp, disk.file(), layout::ESP_OFFSET)?)
     }
 

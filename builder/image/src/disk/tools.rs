@@ -7,20 +7,19 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use kimg_model::values::architecture::{Architecture, Facts};
 
-const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
-const LOADER: &str = "ld-linux-x86-64.so.2";
 /// 1980-01-02. FAT has no dates before 1980, and mtools does not accept zero.
 const FIXED_TIME: &str = "315619200";
 
 pub struct Tools {
     root: PathBuf,
+    pub facts: &'static Facts,
 }
 
 impl Tools {
-    pub fn open(root: &Path, architecture: &str) -> Result<Self> {
-        ensure!(architecture == "amd64", "kimg makes disks for amd64 only, not for {architecture}");
-        Ok(Self { root: fs_err::canonicalize(root)? })
+    pub fn open(root: &Path, architecture: Architecture) -> Result<Self> {
+        Ok(Self { root: fs_err::canonicalize(root)?, facts: architecture.facts() })
     }
 
     pub fn path(&self, relative: &str) -> Result<PathBuf> {
@@ -33,12 +32,16 @@ impl Tools {
         Ok(fs_err::read(self.path(relative)?)?)
     }
 
+    pub fn command(&self, program: &str) -> Result<Command> {
+        self.loading(&self.path(program)?)
+    }
+
     /// Returns a command that uses the tools' own dynamic loader, so that this machine's libraries and settings have no
     /// effect.
-    pub fn command(&self, program: &str) -> Result<Command> {
-        let libraries = self.path(LIBRARIES)?;
-        let mut command = Command::new(libraries.join(LOADER));
-        command.args(["--inhibit-cache", "--library-path"]).arg(&libraries).arg(self.path(program)?);
+    pub fn loading(&self, program: &Path) -> Result<Command> {
+        let libraries = self.path(self.facts.libraries.trim_start_matches('/'))?;
+        let mut command = Command::new(libraries.join(self.facts.loader));
+        command.args(["--inhibit-cache", "--library-path"]).arg(&libraries).arg(program);
         command.env_clear().env("GCONV_PATH", libraries.join("gconv"));
         command.env("SOURCE_DATE_EPOCH", FIXED_TIME).env("TZ", "UTC0");
         Ok(command)

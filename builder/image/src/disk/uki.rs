@@ -6,8 +6,6 @@ use goblin::pe::{
     section_table::{IMAGE_SCN_CNT_INITIALIZED_DATA, IMAGE_SCN_MEM_READ, SIZEOF_SECTION_TABLE},
 };
 
-pub const STUB: &str = "usr/lib/systemd/boot/efi/linuxx64.efi.stub";
-
 // Offsets in the COFF header and in the optional header.
 const SECTION_COUNT: usize = 2;
 const IMAGE_SIZE: usize = 56;

@@ -47,7 +47,7 @@ pub fn bake(sources: &Sources, lock: &Lock, firstboot: &Firstboot) -> Result<Bak
         id: Digest([0; 32]),
         os: None,
         kimg_version: env!("CARGO_PKG_VERSION").to_owned(),
-        architecture: recipe.architecture().to_owned(),
+        architecture: recipe.architecture(),
         kubernetes: description,
         containers: containers.of_os,
         components: recipe.components.clone(),

@@ -11,7 +11,7 @@ use include_dir::{Dir, DirEntry, File, include_dir};
 use kimg_base::{hashing::Pin, program, store::Store};
 use kimg_model::{
     formats::image::{DESCRIPTION_PATH, Image},
-    values::digest::Digest,
+    values::{architecture::Architecture, digest::Digest},
 };
 
 use super::{edit::Editor, runtime::LINKED_PLUGINS};
@@ -21,19 +21,32 @@ static NODE: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../images/node");
 
 /// The `kimg-firstboot` program that goes into the image.
 pub struct Firstboot {
-    path: PathBuf,
+    pub path: PathBuf,
     pub digest: Digest,
 }
 
 impl Firstboot {
-    /// Finds it in the same folder as this program. The two share file formats, so their versions must match.
-    pub fn locate() -> Result<Self> {
-        let path = env::current_exe()?.with_file_name("kimg-firstboot");
-        let digest = Pin::of_file(&path).context("kimg-firstboot must be in the same folder as kimg")?.digest;
-        let answer = program::run(Command::new(&path).arg("--version"))?;
+    /// Finds it in the same folder as this program. One for another architecture has that at the end of its name, and
+    /// its version is checked later, once its libraries are at hand.
+    pub fn locate(architecture: Architecture) -> Result<Self> {
+        let is_native = architecture == Architecture::HOST;
+        let name = if is_native { "kimg-firstboot".to_owned() } else { format!("kimg-firstboot-{architecture}") };
+        let path = env::current_exe()?.with_file_name(&name);
+        let digest = Pin::of_file(&path).with_context(|| format!("{name} must be in the same folder as kimg"))?.digest;
+        let firstboot = Self { path, digest };
+        if is_native {
+            firstboot.check_version(Command::new(&firstboot.path))?;
+        }
+        Ok(firstboot)
+    }
+
+    /// `command` starts the program. It shares file formats with this one, so their versions must match.
+    pub fn check_version(&self, mut command: Command) -> Result<()> {
+        let path = self.path.display();
+        let answer = program::run(command.arg("--version")).with_context(|| format!("cannot run {path}"))?;
         let (found, own) = (answer.split_whitespace().last().unwrap_or("unknown"), env!("CARGO_PKG_VERSION"));
-        ensure!(found == own, "{} has version {found}, but kimg has {own}; install both together", path.display());
-        Ok(Self { path, digest })
+        ensure!(found == own, "{path} has version {found}, but kimg has {own}; install both together");
+        Ok(())
     }
 }
 

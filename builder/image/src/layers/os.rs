@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use fs_err as fs;
 use kimg_base::{parallel, program, report, store::Store};
-use kimg_model::values::digest::Digest;
+use kimg_model::values::{architecture::Architecture, digest::Digest};
 use serde::Serialize;
 
 use super::layer::Layer;
@@ -107,7 +107,7 @@ pub(super) fn quoted(path: &Path) -> Result<String> {
 }
 
 /// Returns a command that installs `part` in a new root, with `setup` as /tmp/kimg. The caller adds the output options.
-pub(super) fn mmdebstrap(setup: &Path, part: &Part, architecture: &str) -> Result<Command> {
+pub(super) fn mmdebstrap(setup: &Path, part: &Part, architecture: Architecture) -> Result<Command> {
     let names: Vec<_> = part.downloads.iter().map(|package| package.name.as_str()).collect();
     let setup = quoted(setup)?;
     // Neither the caller's umask nor their environment may reach the packages' scripts.

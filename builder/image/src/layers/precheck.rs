@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use fs_err as fs;
 use kimg_base::hint::Hinted;
+use kimg_model::values::architecture::Architecture;
 
 use super::{containers, files, settings};
 use crate::{
@@ -43,14 +44,17 @@ pub fn precheck(recipe: &Recipe, archived: &BTreeSet<String>) -> Result<()> {
     let mut layer = Tree::empty();
     for file in &recipe.files {
         let (from, to) = files::paths(recipe, file)?;
-        check_file(&mut layer, &from, to, file).map_err(|error| recipe.blame(&file.to, error))?;
+        check_file(&mut layer, &from, to, file, recipe.architecture())
+            .map_err(|error| recipe.blame(&file.to, error))?;
     }
     Ok(())
 }
 
 fn check_single_kernel(recipe: &Recipe) -> Result<()> {
     let is_another = |name: &str| {
-        let Some(rest) = name.trim_end_matches("-unsigned").strip_suffix(recipe.architecture()) else { return false };
+        let Some(rest) = name.trim_end_matches("-unsigned").strip_suffix(recipe.architecture().facts().name) else {
+            return false;
+        };
         let is_cloud = rest.ends_with("-cloud-");
         rest.starts_with("linux-image-") && (rest.ends_with("-rt-") || is_cloud != (recipe.os.kernel == Kernel::Cloud))
     };
@@ -63,14 +67,14 @@ fn check_single_kernel(recipe: &Recipe) -> Result<()> {
 }
 
 /// Checks a file or folder, and adds its paths to `layer`. It reads only the first bytes of programs.
-fn check_file(layer: &mut Tree, from: &Path, to: PathBuf, file: &File) -> Result<()> {
+fn check_file(layer: &mut Tree, from: &Path, to: PathBuf, file: &File, architecture: Architecture) -> Result<()> {
     let found = fs::symlink_metadata(from)?;
     Destination::check(&to)?;
     if found.is_dir() {
         layer.insert(to.clone(), Entry::new(Kind::Directory, 0o755))?;
         return fs::read_dir(from)?.try_for_each(|entry| {
             let name = entry?.file_name();
-            check_file(layer, &from.join(&name), to.join(&name), file)
+            check_file(layer, &from.join(&name), to.join(&name), file, architecture)
         });
     }
     if found.is_file() {
@@ -78,7 +82,7 @@ fn check_file(layer: &mut Tree, from: &Path, to: PathBuf, file: &File) -> Result
         if file.mode.map_or(user_files::mode(&found), |mode| mode.0) & 0o111 != 0 {
             content.take(elf::MAX_SHEBANG).read_to_end(&mut start)?;
         }
-        if let Some(Hinted { problem, hint }) = elf::why_unstartable(&start) {
+        if let Some(Hinted { problem, hint }) = elf::why_unstartable(&start, architecture) {
             bail!(Hinted::new(format!("{} could not start, because {problem}", from.display()), hint));
         }
     } else if !found.is_symlink() {

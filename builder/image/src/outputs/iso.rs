@@ -31,8 +31,11 @@ pub fn write(boot_files: impl FnOnce(&Path) -> Result<()>, image: &Path, scratch
         let mut command = xorriso()?;
         command.current_dir(&root).args(["-as", "mkisofs", "-V", MEDIUM_LABEL, "-o"]).arg(path);
         command.args(FILE_SYSTEM.split(' ')).args(["--set_all_file_dates", &format!("@{FIXED_TIME}")]);
-        command.args(["-b", &boot(Installer::CD_LOADER)]).args(BIOS.split(' '));
-        command.args(["--grub2-mbr", &boot(Installer::BOOT_CODE), "--efi-boot", &boot(Installer::ESP)]);
+        if root.join(boot(Installer::CD_LOADER)).exists() {
+            command.args(["-b", &boot(Installer::CD_LOADER)]).args(BIOS.split(' '));
+            command.args(["--grub2-mbr", &boot(Installer::BOOT_CODE)]);
+        }
+        command.args(["--efi-boot", &boot(Installer::ESP)]);
         // Move the payload in and back out: hard links may be unsupported, and copying is slow.
         fs_err::rename(image, root.join(payload::FILE))?;
         program::run(command.args(AS_DISK.split(' ')).arg("."))?;

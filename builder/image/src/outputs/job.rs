@@ -14,6 +14,8 @@ pub struct Job<'a> {
     pub tools: &'a Path,
     /// The slot size in bytes. The default is 4 GiB, or twice the root if that is more.
     pub slot_size: Option<u64>,
+    /// The size of the virtual disks in bytes, if the recipe sets it.
+    pub disk_size: Option<u64>,
     pub kernel_args: &'a [String],
     pub formats: &'a [Format],
     /// The Kubernetes objects that a control plane applies, without hooks.

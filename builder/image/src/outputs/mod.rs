@@ -1,13 +1,13 @@
 //! The output folder of a build: disks, the OCI image, and the files that describe them.
 
-mod appliances;
+pub mod converters;
 mod earlier;
 mod installers;
 pub mod iso;
 mod job;
 mod netboot;
 mod oci;
-pub mod qcow2;
+mod oci_layout;
 mod root;
 mod staging;
 pub mod update;
@@ -20,40 +20,39 @@ use anyhow::Result;
 use kimg_base::{
     atomic, hashing,
     output::{
-        appliance, checksums,
+        checksums,
         description::{Description, Geometry},
         format::Format,
     },
     parallel,
-    program::QEMU_IMG,
     report::step,
 };
-use kimg_model::values::name::Name;
 
-use self::written::KUBECTL;
+use self::{
+    converters::{Converter, RawDisk, qcow2},
+    written::KUBECTL,
+};
 pub use self::{job::Job, staging::Staging, written::CERTIFICATE};
 use crate::{
-    disk::{Boot, Disk, Layout, Tools},
+    disk::{Boot, Disk, Layout, Mtools, Tools},
     layers::Layer,
-    recipe::KernelArgs,
+    recipe::{KernelArgs, Recipe},
     rootfs::Tree,
 };
 
 /// Fails if [`write`] would lack a program or overwrite a user's file, so that the user hears before the layers are
 /// made.
-pub fn check(name: &Name, formats: &[Format], kernel_args: &[String], out_dir: &Path) -> Result<()> {
-    for format in formats {
-        match format {
-            Format::Qcow2 | Format::VagrantLibvirt | Format::VagrantVirtualbox | Format::Ova => {
-                _ = QEMU_IMG.locate()?
-            }
-            Format::Iso => _ = iso::XORRISO.locate()?,
-            Format::Netboot => _ = netboot::script(kernel_args)?,
-            Format::Raw | Format::Oci | Format::Update => {}
-        }
+pub fn check(recipe: &Recipe, formats: &[Format], out_dir: &Path) -> Result<()> {
+    formats.iter().try_for_each(|format| format.check_is_for(recipe.architecture()))?;
+    converters::check(formats)?;
+    if formats.contains(&Format::Iso) {
+        iso::XORRISO.locate()?;
     }
-    let files = formats.iter().filter(|format| ![Format::Oci, Format::Netboot].contains(format));
-    let names = files.map(|format| format.file_name(name)).chain([KUBECTL, Description::FILE].map(String::from));
+    if formats.contains(&Format::Netboot) {
+        netboot::script(&recipe.kernel_args())?;
+    }
+    let files = formats.iter().filter(|format| !format.is_folder()).map(|format| format.file_name(&recipe.name));
+    let names = files.chain([KUBECTL, Description::FILE].map(String::from));
     Staging::new(out_dir)?.check_no_conflicts(names)
 }
 
@@ -72,10 +71,8 @@ pub fn write(job: &Job, out_dir: &Path, then: impl FnOnce() -> Result<()>) -> Re
 /// Makes everything in a hidden folder.
 fn stage(job: &Job, out_dir: &Path) -> Result<Staging> {
     let wants = |format| job.formats.contains(&format);
-    let qemu_img = wants(Format::Qcow2).then(|| QEMU_IMG.locate()).transpose()?;
-    let wants_installer = installers::is_wanted(job);
     let kernel_args = KernelArgs::new(job.kernel_args)?;
-    let tools = Tools::open(job.tools, &job.image.architecture)?;
+    let tools = Tools::open(job.tools, job.image.architecture)?;
     let tree = Layer::merge(&job.layers.os)?;
 
     let staging = Staging::new(out_dir)?;
@@ -83,34 +80,36 @@ fn stage(job: &Job, out_dir: &Path) -> Result<Staging> {
     let path_of = |format: Format| staged.join(format.file_name(&job.image.name));
 
     let (boot, root) = parallel::both(|| Boot::of(&tree, &tools), || root::build(job, &tree, &tools, &scratch))?;
-    let layout = Layout::new(root.size, job.slot_size)?;
+    let layout = Layout::new(root.size, job.slot_size, job.disk_size)?;
 
     let disk = Disk { root: &root, boot: &boot, layout, kernel_args: &kernel_args };
     let raw = if wants(Format::Raw) { path_of(Format::Raw) } else { scratch.join("disk.raw") };
-    let needs_raw = wants(Format::Raw) || wants_installer || appliance::FORMATS.into_iter().any(wants);
+    let is_converted = |format: &Format| *format != Format::Qcow2 && Converter::of(format).is_some();
+    let needs_raw = wants(Format::Raw) || installers::is_wanted(job) || job.formats.iter().any(is_converted);
     if needs_raw || wants(Format::Qcow2) {
         let what = format!("writing the disk: {} MiB in a slot of {} MiB", root.size >> 20, layout.slot_size >> 20);
         step(&what, || disk.write_frame(&tools, &scratch, &raw))?;
     }
-    if let Some(qemu_img) = qemu_img {
-        step("converting the disk to qcow2", || qcow2::from_frame(&qemu_img, &disk, &raw, &path_of(Format::Qcow2)))?;
-    }
     if needs_raw {
         step("filling the raw disk", || disk.fill_slot(&raw))?;
         installers::write(job, &disk, &raw, &tree, &tools, &staging)?;
+        let finished =
+            RawDisk { image: job.image, raw: &raw, layout, root_size: root.size, mtools: Mtools::Locked(&tools) };
+        converters::write(job.formats, finished, &scratch, &staged)?;
+    } else if wants(Format::Qcow2) {
+        step("converting the disk to qcow2", || qcow2::from_frame(&disk, &raw, &path_of(Format::Qcow2)))?;
     }
     if wants(Format::Update) {
         let boot_files = boot.slot_files(&root, &kernel_args, &tools)?;
         step("writing the update", || update::write(job, &root, boot_files.into(), &path_of(Format::Update)))?;
     }
-    let input = appliances::RawDisk { name: &job.image.name, raw: &raw, layout };
-    appliances::write(job.formats, input, &tools, &scratch, &staged)?;
     if wants(Format::Oci) {
         oci::write(job, &path_of(Format::Oci))?;
     }
     copy_kubectl(&tree, &staged.join(KUBECTL))?;
     let disk = Geometry {
         slot_size: layout.slot_size,
+        virtual_size: Some(layout.virtual_size),
         root_offset: Layout::ROOT_OFFSET,
         root_size: root.size,
         hash_offset: root.contents.os.size,

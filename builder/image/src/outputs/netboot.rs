@@ -12,7 +12,7 @@ const SCRIPT: &str = kimg_model::asset!("installer/boot.ipxe");
 /// Writes the netboot folder, and moves the payload `image` into it.
 pub fn write(installer: &Installer, image: &Path, folder: &Path) -> Result<()> {
     installer.write_kernel(folder)?;
-    fs_err::write(folder.join("boot.ipxe"), script(&installer.command_line())?)?;
+    fs_err::write(folder.join("boot.ipxe"), script(installer.command_line())?)?;
     Ok(fs_err::rename(image, folder.join(payload::FILE))?)
 }
 

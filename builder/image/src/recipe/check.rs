@@ -10,9 +10,9 @@ use kimg_model::{
 };
 
 use super::{
+    disk_sizes::{DEFAULT_SLOT_SIZE, check_disk_size, check_slot_size},
     kernel_args::KernelArgs,
     schema::{RELATIVE, Recipe},
-    slot_size::check_slot_size,
     versions,
 };
 use crate::user_files;
@@ -36,6 +36,14 @@ pub fn check(recipe: &Recipe) -> Result<()> {
     check_kernel_args(recipe)?;
     if let Some(size) = &recipe.disk.slot_size {
         check_slot_size(size.get_ref().0).map_err(|error| recipe.blame(size, error))?;
+    }
+    if let Some(size) = &recipe.disk.size {
+        let slot_size = recipe.slot_size().map_or(DEFAULT_SLOT_SIZE, |size| size.0);
+        check_disk_size(size.get_ref().0, slot_size).map_err(|error| recipe.blame(size, error))?;
+    }
+    if let Some(formats) = &recipe.output.formats {
+        let check = |format: &Format| format.check_is_for(recipe.architecture());
+        formats.get_ref().iter().try_for_each(check).map_err(|error| recipe.blame(formats, error))?;
     }
     if let Some(fault) = recipe.components.plugin_fault() {
         bail!("in the recipe's [components.api-server]: {fault}");

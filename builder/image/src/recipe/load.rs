@@ -35,7 +35,8 @@ impl Recipe {
         load(&root.join(full_path(path)?.strip_prefix("/")?), Some(root))?.checked()
     }
 
-    fn checked(self) -> Result<Self> {
+    fn checked(mut self) -> Result<Self> {
+        self = self.named_after_architecture()?;
         check::check(&self)?;
         let recipe = Self {
             manifests: Manifests::load(&self)?,

@@ -5,6 +5,7 @@ mod archives;
 mod chart_files;
 mod charts;
 mod check;
+mod disk_sizes;
 mod helmignore;
 mod inputs;
 mod kernel_args;
@@ -16,13 +17,13 @@ mod remote_chart;
 mod runtimes;
 mod schema;
 mod settings;
-mod slot_size;
 mod values;
 mod versions;
 
 pub use self::schema::Recipe;
 pub(crate) use self::{
     chart_files::{ChartFiles, MAX_CHART_SIZE},
+    disk_sizes::{DEFAULT_SLOT_SIZE, GIB, check_disk_size, check_slot_size, smallest_disk},
     inputs::{ArchiveFile, ChartSource, RenderedChart, WantedChart, WantedImage},
     kernel_args::KernelArgs,
     manifests::Budget,
@@ -30,6 +31,5 @@ pub(crate) use self::{
     remote_chart::{OCI, RemoteChart},
     schema::{File, VMWARE_TOOLS},
     settings::Word,
-    slot_size::check_slot_size,
     values::{DebianRelease, Destination, Kernel, Source},
 };

@@ -12,6 +12,7 @@ use kimg_base::{
 use kimg_model::{
     formats::{image::PodNetwork, node::Components},
     values::{
+        architecture::Architecture,
         name::{Host, Name},
         releases::Companion,
         version::{Minor, VersionRequest},
@@ -38,6 +39,9 @@ pub(super) const RELATIVE: &str = "paths are relative to the recipe that names t
 pub struct Recipe {
     /// The image's name, which the output files get too.
     pub name: Name,
+    /// The nodes' processor: `amd64` or `arm64`. The name of an arm64 image gets the ending `-arm64`.
+    #[schemars(with = "Option<String>")]
+    pub(super) architecture: Option<Spanned<Architecture>>,
     /// Add-ons that come with kimg. Their container images are baked, and a control plane applies them.
     #[serde(default)]
     #[schemars(with = "Vec<AddOn>")]
@@ -243,6 +247,9 @@ pub struct Disk {
     /// The size of each of the two root slots, such as `4GiB`.
     #[schemars(with = "Option<String>")]
     pub(super) slot_size: Option<Spanned<Size>>,
+    /// The size of the virtual disks, in whole GiB. The default is `18GiB`, or more if the slots are large.
+    #[schemars(with = "Option<String>")]
+    pub(super) size: Option<Spanned<Size>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -262,8 +269,20 @@ impl Recipe {
         Ok(self)
     }
 
-    pub fn architecture(&self) -> &'static str {
-        "amd64"
+    pub fn architecture(&self) -> Architecture {
+        self.architecture.as_ref().map(|it| *it.get_ref()).unwrap_or_default()
+    }
+
+    /// Gives an image that is not for amd64 a name of its own. Outputs, updates and manifests all go by the name.
+    pub(super) fn named_after_architecture(mut self) -> Result<Self> {
+        let ending = format!("-{}", self.architecture());
+        if let Some(key) = self.architecture.as_ref().filter(|it| *it.get_ref() != Architecture::Amd64)
+            && !self.name.as_str().ends_with(&ending)
+        {
+            let too_long = |_| self.mistake(key, format!("the name has no room for `{ending}`"), "shorten `name`");
+            self.name = format!("{}{ending}", self.name).parse().map_err(too_long)?;
+        }
+        Ok(self)
     }
 
     pub fn version(&self) -> VersionRequest {
@@ -310,6 +329,7 @@ impl Recipe {
             ("kubernetes.network", serde_json::to_string(&self.kubernetes.network)?.replace('"', "")),
             ("os.kernel-args", self.kernel_args().join(" ")),
             ("disk.slot-size", self.slot_size().map(|size| size.to_string()).unwrap_or_default()),
+            ("disk.size", self.disk_size().map(|size| size.to_string()).unwrap_or_default()),
         ];
         Ok(settings
             .into_iter()
@@ -320,6 +340,10 @@ impl Recipe {
 
     pub fn slot_size(&self) -> Option<Size> {
         self.disk.slot_size.as_ref().map(|size| *size.get_ref())
+    }
+
+    pub fn disk_size(&self) -> Option<Size> {
+        self.disk.size.as_ref().map(|size| *size.get_ref())
     }
 
     pub fn kernel_args(&self) -> Vec<String> {

@@ -30,6 +30,7 @@ use crate::{
 pub fn resolve(sources: &Sources, wanted: &Wanted, old: Option<&Lock>, renewed: &[Group]) -> Result<Lock> {
     let Sources { recipe, store, .. } = *sources;
     host::check_mmdebstrap()?;
+    host::check_can_run(recipe.architecture())?;
     let archives = Archives::of(recipe, store)?;
     let keeping = |group| old.filter(|_| !renewed.contains(&group));
     let kept = |group, inputs: Digest, part: fn(&Lock) -> &Part| {

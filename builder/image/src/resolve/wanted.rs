@@ -76,7 +76,7 @@ impl Wanted {
             kubernetes: kubernetes_inputs(recipe, recipe.named_version(Companion::Etcd))?,
             runtime: (source == Source::Upstream).then_some(runtime),
             container_parts: Packages::for_containers(recipe, source)?,
-            tools: Packages::named(recipe, listed(TOOLS).collect())?,
+            tools: Packages::for_tools(recipe)?,
             images: images_to_pull(recipe, &archived),
             archives,
             archived,
@@ -123,9 +123,15 @@ fn images_to_pull(recipe: &Recipe, archived: &Archived) -> BTreeMap<Reference, W
     images.map(|image| (image.reference.clone(), image)).collect()
 }
 
-/// Returns the packages that newer versions of kimg install in every image, and that `lock` lacks.
-pub fn missed_additions(lock: &Lock) -> Vec<String> {
-    listed(ADDED).filter(|name| lock.os.named(name).is_none()).collect()
+/// Returns the packages that newer versions of kimg install, and that `lock` lacks.
+pub fn missed_additions(recipe: &Recipe, lock: &Lock) -> Vec<String> {
+    additions(recipe).filter(|name| lock.os.named(name).is_none()).collect()
+}
+
+/// Returns the packages without which a lock is still valid. Only real machines load microcode.
+fn additions(recipe: &Recipe) -> impl Iterator<Item = String> {
+    let microcode = recipe.architecture().facts().microcode.iter().filter(|_| recipe.os.kernel == Kernel::Generic);
+    listed(ADDED).chain(microcode.map(|vendor| vendor.package.to_owned()))
 }
 
 pub(super) fn kubernetes_inputs(recipe: &Recipe, etcd: Option<VersionRequest>) -> Result<Digest> {
@@ -146,8 +152,13 @@ impl Packages {
         let mut os = with_local_inputs(Self::named(recipe, names)?, recipe, store)?;
         // Skip a package that the recipe names itself, perhaps with a version.
         let is_named = |name: &String| recipe.os.packages.iter().any(|package| package.get_ref().name() == name);
-        os.names.extend(listed(ADDED).filter(|name| !is_named(name)));
+        os.names.extend(additions(recipe).filter(|name| !is_named(name)));
         Ok(os)
+    }
+
+    fn for_tools(recipe: &Recipe) -> Result<Self> {
+        let grub = recipe.architecture().facts().grub_packages.iter().map(ToString::to_string);
+        Self::named(recipe, listed(TOOLS).chain(grub).collect())
     }
 
     pub(super) fn for_containers(recipe: &Recipe, source: Source) -> Result<Self> {

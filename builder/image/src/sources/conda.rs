@@ -81,7 +81,7 @@ struct Index {
 
 impl Index {
     fn download(recipe: &Recipe) -> Result<Self> {
-        let subdir = if recipe.architecture() == "arm64" { "linux-aarch64" } else { "linux-64" };
+        let subdir = recipe.architecture().facts().conda_subdir;
         let url = format!("{}/{subdir}/repodata.json.zst", mirror()?);
         let index: Repodata = http::retrying(|| {
             let text = BufReader::new(zstd::Decoder::new(http::get(&url, 0)?)?);

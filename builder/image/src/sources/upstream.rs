@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail};
 use kimg_base::{environment, http, parallel, store::Store, transfer::Meter};
 use kimg_model::values::{
+    architecture::Architecture,
     digest::Digest,
     releases::{self, Companion},
     version::{Minor, Version, VersionRequest},
@@ -51,7 +52,7 @@ struct Asset {
 }
 
 impl Asset {
-    fn of_kubernetes(name: &str, version: Version, architecture: &str) -> Self {
+    fn of_kubernetes(name: &str, version: Version, architecture: Architecture) -> Self {
         let path = format!("release/v{version}/bin/linux/{architecture}/{name}");
         Self {
             name: name.into(),
@@ -62,7 +63,7 @@ impl Asset {
         }
     }
 
-    fn of(companion: Companion, version: Version, architecture: &str) -> Self {
+    fn of(companion: Companion, version: Version, architecture: Architecture) -> Self {
         let (repository, file, checksums) = match companion {
             Companion::Etcd => (Repository::Etcd, format!("etcd-v{version}-linux-{architecture}.tar.gz"), "SHA256SUMS"),
             Companion::Containerd => {

@@ -7,9 +7,9 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use fs_err as fs;
-use kimg_base::{program::QEMU_IMG, size::Size};
+use kimg_base::{output::description::Description, program::QEMU_IMG, size::Size};
 use kimg_cluster::{Folder, operations::init};
-use kimg_model::formats::cluster_file::ClusterFile;
+use kimg_model::{formats::cluster_file::ClusterFile, values::architecture::Architecture};
 use nix::unistd::Uid;
 
 use crate::{
@@ -59,9 +59,7 @@ pub(super) fn declare(named: &Folder, image: &Path, shape: &Shape, online: bool)
     let (is_new, own_keys) = (existing.is_none(), existing.as_ref().map_or(Ok(true), Lab::has_own_keys)?);
     let driver = shape.driver.or(existing.as_ref().map(|lab| lab.driver)).unwrap_or(shape.driver());
     namespace::check_rights(driver)?;
-    let programs = if driver == Driver::Container { &[container::RUNC][..] } else { &[qemu::QEMU, QEMU_IMG, ssh::SSH] };
-    programs.iter().try_for_each(|program| program.locate().map(drop))?;
-    Image::disk_in(image)?;
+    check_can_boot(image, driver, shape.firmware)?;
 
     let (cluster, is_generated) = choose_cluster(named, shape, existing.as_ref(), own_keys && !is_rehearsal)?;
     let mut lab = match existing {
@@ -99,6 +97,19 @@ pub(super) fn declare(named: &Folder, image: &Path, shape: &Shape, online: bool)
         lab.save()?;
     }
     state.map(|_| lab)
+}
+
+fn check_can_boot(image: &Path, driver: Driver, firmware: Option<Firmware>) -> Result<()> {
+    let architecture = Description::load(image)?.image.architecture;
+    let for_vms = [qemu::program(architecture), QEMU_IMG, ssh::SSH];
+    let programs = if driver == Driver::Container { &[container::RUNC][..] } else { &for_vms };
+    programs.iter().try_for_each(|program| program.locate().map(drop))?;
+    ensure!(
+        driver == Driver::Qemu || architecture == Architecture::HOST,
+        "a container cannot run an image for {architecture} on this machine; use `--driver qemu`"
+    );
+    ensure!(architecture.facts().has_bios || firmware != Some(Firmware::Bios), "{architecture} has no BIOS; use UEFI");
+    Image::disk_in(image).map(drop)
 }
 
 fn has_cluster(folder: &Folder) -> Result<bool> {

@@ -14,35 +14,30 @@ use kimg_base::{
     store::Store,
     wait,
 };
+use kimg_model::values::architecture::{Architecture, Qemu};
 
 use crate::{
     host::{process::Process, programs::ip},
     state::{image::Image, lab::Firmware, layout::BRIDGE, node::Node},
 };
 
-pub const QEMU: Program = Program { name: "qemu-system-x86_64", package: "qemu-system-x86" };
+pub fn program(architecture: Architecture) -> Program {
+    let Qemu { program, package, .. } = architecture.facts().qemu;
+    Program { name: program, package }
+}
 
 const KVM: &[&str] = &["-accel", "kvm", "-cpu", "host"];
 /// QEMU's arguments when KVM is not available.
 ///
-/// The CPU model is old, because AVX is slow to emulate. An emulated CPU does not speculate, and the kernel's
-/// mitigations would flush QEMU's TLB at each system call. So the model is an AMD one, which needs the fewest
-/// mitigations, and under UEFI they are switched off.
+/// An emulated CPU does not speculate, and the kernel's mitigations would flush QEMU's TLB at each system call. So under
+/// UEFI they are switched off.
 const EMULATION: &[&str] = &[
     "-accel",
     "tcg,thread=multi,tb-size=1024",
-    "-cpu",
-    "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq",
     "-smbios",
     "type=11,value=io.systemd.stub.kernel-cmdline-extra=mitigations=off",
     "-smbios",
     concat!("type=11,value=io.systemd.credential:tmpfiles.extra=", kimg_model::asset!("lab/emulation.tmpfiles")),
-];
-/// The paths of the UEFI firmware's code and variables on Debian, Fedora and Arch.
-const OVMF: [(&str, &str); 3] = [
-    ("/usr/share/OVMF/OVMF_CODE_4M.fd", "/usr/share/OVMF/OVMF_VARS_4M.fd"),
-    ("/usr/share/edk2/ovmf/OVMF_CODE.fd", "/usr/share/edk2/ovmf/OVMF_VARS.fd"),
-    ("/usr/share/edk2/x64/OVMF_CODE.4m.fd", "/usr/share/edk2/x64/OVMF_VARS.4m.fd"),
 ];
 const STATE_SIZE: u64 = 20 << 30;
 const CONTROL_PLANE_MEMORY: u64 = 2560 << 20;
@@ -72,16 +67,20 @@ pub fn start(node: Node, image: &Image) -> Result<Process> {
 
     let memory =
         node.lab.memory.unwrap_or(if node.machine.is_control_plane { CONTROL_PLANE_MEMORY } else { WORKER_MEMORY });
-    let mut qemu = machine(node, if kvm_boots(node)? { KVM } else { EMULATION })?;
+    let architecture = image.description.image.architecture;
+    let Qemu { emulated_cpu, firmware, firmware_package, .. } = architecture.facts().qemu;
+    let emulation = [EMULATION, &["-cpu", emulated_cpu]].concat();
+    let is_accelerated = architecture == Architecture::HOST && kvm_boots(node)?;
+    let mut qemu = machine(node, architecture, if is_accelerated { KVM } else { &emulation })?;
     qemu.args(["-m", &format!("{}M", memory >> 20), "-daemonize", "-pidfile", "pid"]);
     qemu.args(["-drive", "if=virtio,format=raw,readonly=on,file=seed.iso"]);
     qemu.args(["-netdev", &format!("tap,id=lab,ifname={device},script=no,downscript=no")]);
     qemu.args(["-device", &format!("virtio-net-pci,netdev=lab,romfile=,mac={}", node.machine.mac)]);
     qemu.args(["-chardev", "file,id=console,append=on,path=console.log", "-serial", "chardev:console"]);
     if node.lab.firmware == Firmware::Uefi {
-        let found = OVMF.into_iter().find(|(code, _)| Path::new(code).exists());
+        let found = firmware.into_iter().find(|(code, _)| Path::new(code).exists());
         let (code, variables) =
-            found.context("there is no UEFI firmware; install the package ovmf, or use `--firmware bios`")?;
+            found.with_context(|| format!("there is no UEFI firmware; install the package {firmware_package}"))?;
         if !node.disk().join("uefi-variables").exists() {
             atomic::write(&node.disk().join("uefi-variables"), fs::read(variables)?, atomic::PRIVATE)?;
         }
@@ -95,10 +94,20 @@ pub fn start(node: Node, image: &Image) -> Result<Process> {
 /// Returns the QEMU command that a node and the KVM probe have in common.
 ///
 /// Paths are relative to the node's folder, because QEMU treats a comma in a path as a separator.
-fn machine(node: Node, acceleration: &[&str]) -> Result<Command> {
-    let mut qemu = QEMU.command()?;
+fn machine(node: Node, architecture: Architecture, acceleration: &[&str]) -> Result<Command> {
+    let mut qemu = program(architecture).command()?;
     qemu.current_dir(node.file("")).args(acceleration);
-    qemu.args(["-machine", "q35", "-smp", "2", "-nodefaults", "-display", "none", "-device", "virtio-rng-pci"]);
+    qemu.args([
+        "-machine",
+        architecture.facts().qemu.machine,
+        "-smp",
+        "2",
+        "-nodefaults",
+        "-display",
+        "none",
+        "-device",
+        "virtio-rng-pci",
+    ]);
     // `cache=unsafe` skips fsync, which on a busy host can stall etcd for many seconds. Writes still survive a power
     // cut of the guest.
     qemu.args([
@@ -117,6 +126,10 @@ fn kvm_boots(node: Node) -> Result<bool> {
     if fs::OpenOptions::new().read(true).write(true).open("/dev/kvm").is_err() {
         note!("{}: no access to /dev/kvm, so the CPU is emulated and booting takes minutes", node.machine.name);
         return Ok(false);
+    }
+    // The probe boots under BIOS, and only such machines are known to have a KVM that opens and does not work.
+    if !Architecture::HOST.facts().has_bios {
+        return Ok(true);
     }
     let record = Store::open_default()?.root().join("kvm-trial");
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
@@ -137,7 +150,7 @@ fn kvm_boots(node: Node) -> Result<bool> {
 fn probe_kvm(node: Node) -> Result<bool> {
     let console = node.file("kvm-probe.log");
     fs::write(&console, "")?;
-    let mut qemu = machine(node, KVM)?;
+    let mut qemu = machine(node, Architecture::HOST, KVM)?;
     qemu.args(["-m", "512M", "-snapshot", "-no-reboot", "-serial", "file:kvm-probe.log"]);
     let mut probe = qemu.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     let has_booted =

@@ -8,6 +8,7 @@ use time::OffsetDateTime;
 use crate::{
     formats::pki::{self, Grant, Holder, Identity, Signed, Statement, Trusted},
     values::{
+        cloud::ProviderId,
         name::Name,
         problem::{Code, Problem},
         version::Version,
@@ -24,6 +25,8 @@ pub struct Request {
     pub address: IpAddr,
     pub kubernetes: Version,
     pub public_key: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider_id: Option<ProviderId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renews: Option<Renewal>,
 }

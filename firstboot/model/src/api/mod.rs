@@ -1,5 +1,6 @@
 //! The node API on port 7440: its routes, and the bodies of their requests and responses.
 
+pub mod clock;
 pub mod endpoint;
 pub mod etcd;
 pub mod exclusions;

@@ -62,6 +62,18 @@ const NEWER_SETTINGS: &[NewerSetting] = &[
         is_used: |revision| revision.config.profile.is_some(),
     },
     NewerSetting {
+        name: "cloud-provider",
+        description: "`cloud-provider`",
+        format: 2,
+        is_used: |revision| revision.config.cloud_provider.is_some(),
+    },
+    NewerSetting {
+        name: "kubelet-flags",
+        description: "`components.kubelet-flags`",
+        format: 2,
+        is_used: |revision| !revision.config.components.kubelet_flags.is_empty(),
+    },
+    NewerSetting {
         name: "replaced-keys",
         description: "keys that `kimg cluster rotate` has replaced",
         format: 2,

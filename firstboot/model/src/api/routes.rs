@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, path::PathBuf};
 
 use super::{
+    clock::SignedReading,
     endpoint::{Access, Endpoint, Method, Stream},
     etcd::{Comparison, Defragment, MemberReport, MemberStatus},
     exclusions::Exclusions,
@@ -90,6 +91,8 @@ routes! {
     LogIn: Post "/v1/kubernetes-login" by Operator, String => KubernetesLogin;
     RevokeDelegates: Post "/v1/revoked-delegates" by Owner, RevokedDelegates => ();
     ListRevokedDelegates: Get "/v1/revoked-delegates" by Nodes, () => RevokedDelegates;
+    /// The request is a random value.
+    ReadClock: Post "/v1/clock" by Nodes, Digest => SignedReading;
 
     GetUpdate: Get "/v1/update" by Reader, () => UpdateStatus;
     /// The request is the signed manifest on one line, followed by the update file.
@@ -212,6 +215,7 @@ mod tests {
             R::CheckRemoval,
             R::ListRevokedDelegates,
             R::FetchRanges,
+            R::ReadClock,
         ];
         let of_nodes = [&of_any_node[..], &[R::GetFoundingRecord, R::Join]].concat();
         let of_operator = Vec::from_iter(TABLE.iter().map(|row| row.route).filter(|route| !of_nodes.contains(route)));

@@ -1,10 +1,12 @@
 //! Pure functions that say what to do. The two programs gather the facts, and act on the result.
 
+pub mod clock;
 pub mod cluster;
 pub mod founding;
 pub mod install;
 pub mod join;
 pub mod manifests;
+pub mod metadata_access;
 pub mod network_policy;
 pub mod plan;
 pub mod preflight;

@@ -1,8 +1,11 @@
 //! Checks that a machine can run its roles, before anything is started.
 
+use std::net::Ipv4Addr;
+
 use time::{Duration, OffsetDateTime};
 
 use crate::{
+    cloud_init::seed::Platform,
     formats::pki::BACKDATING,
     values::{
         ports,
@@ -77,6 +80,21 @@ pub fn clock(now: OffsetDateTime, issued: OffsetDateTime) -> Option<Problem> {
             format!("the clock is at least {hours} h behind: it shows {}, before this seed was written", now.date());
         Problem::new(Code::ClockBehind, cause, "Set the clock, or name a reachable time server under `ntp`")
     })
+}
+
+/// Returns a problem if the platform's network delivers only to the addresses that it has assigned to a machine.
+pub fn vip(vip: Ipv4Addr, platform: Platform) -> Option<Problem> {
+    let (cloud, balancer) = match platform {
+        Platform::Ec2 => ("EC2", "a Network Load Balancer"),
+        Platform::Gce => ("GCE", "a TCP load balancer"),
+        Platform::Azure => ("Azure", "an Azure Load Balancer"),
+        Platform::Hetzner => ("Hetzner Cloud", "a Hetzner Load Balancer"),
+        Platform::NoCloud | Platform::OpenStack | Platform::Vmware => return None,
+    };
+    let cause =
+        format!("the VIP {vip} cannot work on {cloud}, whose network ignores an address that a machine takes itself");
+    let remedy = format!("Put {balancer} in front of port 6443, and name it in `endpoint` in place of `vip`");
+    Some(Problem::new(Code::VipUnsupported, cause, remedy))
 }
 
 /// Returns a problem if another program uses a needed port. `listener` returns the program on a port, if any.

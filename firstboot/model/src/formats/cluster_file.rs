@@ -16,6 +16,7 @@ use super::{
 };
 use crate::values::{
     address_range::AddressRange,
+    cloud::CloudProvider,
     endpoint::Endpoint,
     founding_policy::FoundingPolicy,
     labels::{Labels, Taint},
@@ -107,6 +108,9 @@ with_settings! {
         /// Hardening that is not the default. The only profile is `cis`.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub profile: Option<Profile>,
+        /// `external` leaves each new Node for a cloud controller manager to set up.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub cloud_provider: Option<CloudProvider>,
         /// Free addresses in the nodes' subnet, which the add-on `load-balancer` gives to Services.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub load_balancer_addresses: Vec<AddressRange>,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::node::Components;
-use crate::values::{digest::Digest, name::Name, version::Version};
+use crate::values::{architecture::Architecture, digest::Digest, name::Name, version::Version};
 
 pub const FORMAT: u32 = 1;
 
@@ -45,7 +45,7 @@ pub struct Image {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub os: Option<Digest>,
     pub kimg_version: String,
-    pub architecture: String,
+    pub architecture: Architecture,
     pub kubernetes: Kubernetes,
     pub containers: Vec<BakedImage>,
     /// The recipe's component settings. Those of the cluster file override them.

@@ -1,6 +1,8 @@
 //! Small validated types that the other modules are built from.
 
 pub mod address_range;
+pub mod architecture;
+pub mod cloud;
 pub mod credential_role;
 pub mod digest;
 pub mod dns;

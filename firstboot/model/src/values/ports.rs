@@ -11,6 +11,8 @@ pub const SCHEDULER: u16 = 10259;
 pub const AGENT: u16 = 7440;
 /// The routes for Prometheus, on a port of their own because pods cannot reach [`AGENT`].
 pub const METRICS: u16 = 7442;
+/// Where pods' requests to a cloud's metadata service are filtered, with `cloud-provider`.
+pub const METADATA_RELAY: u16 = 7443;
 /// A load balancer on loopback that forwards to a healthy API server.
 pub const API_BALANCER: u16 = 7445;
 /// A load balancer on a control plane's loopback that forwards to a healthy etcd member.

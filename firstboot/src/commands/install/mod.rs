@@ -2,6 +2,7 @@
 
 mod handover;
 mod medium;
+mod network;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -16,9 +17,10 @@ use kimg_model::{
     cloud_init::seed::Seed,
     decisions::install::{INSTALLER_MARK, choose, installed},
     formats::image::{self, Image},
+    values::problem::Code,
 };
 
-use self::{medium::Medium, write::Target};
+use self::{medium::Medium, network::Uplink, write::Target};
 use crate::{
     source,
     state::paths::STATUS_FILE,
@@ -39,14 +41,20 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 pub fn run() -> Result<()> {
     ensure!(Path::new(INSTALLER_MARK).exists(), "this machine did not boot kimg's installer. Nothing was changed");
     let image: Image = files::read_json(image::DESCRIPTION_PATH)?.context("the installer has no image description")?;
-    let medium = Medium::named_by(&fs::read_to_string("/proc/cmdline")?)?;
+    let command_line = fs::read_to_string("/proc/cmdline")?;
+    let (medium, uplink) = (Medium::named_by(&command_line)?, Uplink::named_by(&command_line));
     let progress = Progress::new(NodeStatus::default(), STATUS_FILE.into(), Arc::new(SystemClock));
     progress.note(&format!("kimg installer for {}", image.label()));
-    let mut installer = Installer { image, medium, progress, writes: 0 };
+    let mut installer = Installer { image, medium, uplink, progress, writes: 0 };
     loop {
         let writes = installer.writes;
         let Err(error) = installer.attempt() else { return Ok(()) };
-        installer.progress.report(Task::Install, Some(as_problem(Task::Install, &error)));
+        let problem = as_problem(Task::Install, &error);
+        let is_unreachable = [Code::MetadataUnreachable, Code::InstallImageUnreadable].contains(&problem.code);
+        if let Some(uplink) = installer.uplink.as_mut().filter(|_| is_unreachable) {
+            uplink.note_unreachable(&installer.progress);
+        }
+        installer.progress.report(Task::Install, Some(problem));
         let mut pause = PAUSE;
         if installer.writes > writes {
             pause = LONGEST_PAUSE.min(PAUSE_AFTER_WRITING * 2_u32.pow(writes.min(10)));
@@ -59,6 +67,7 @@ pub fn run() -> Result<()> {
 struct Installer {
     image: Image,
     medium: Medium,
+    uplink: Option<Uplink>,
     progress: Progress,
     /// The number of attempts that have written to a disk.
     writes: u32,
@@ -68,12 +77,16 @@ impl Installer {
     fn attempt(&mut self) -> Result<()> {
         let progress = &self.progress;
         progress.waiting_for("the disks, the image and the seed");
+        // The network comes up while the disks are found. An installed disk is started whatever the seed says.
+        let network = self.uplink.as_mut().map(|uplink| uplink.bring_up(progress));
         let disks = survey::disks()?;
         if let Some(disk) = installed(&disks)? {
             progress.note(&format!("{} already contains kimg; starting it", disk.path));
             return handover::start(Path::new(&disk.path), progress);
         }
 
+        network.transpose()?;
+        self.uplink.iter().try_for_each(Uplink::use_name_servers)?;
         let files = source::installer::read(self.medium.seed_url().as_deref())?;
         let seed = files.as_ref().map(Seed::parse).transpose()?;
         let wanted = seed.and_then(|seed| seed.config.install_disk).unwrap_or_default();

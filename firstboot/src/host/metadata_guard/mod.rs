@@ -14,7 +14,8 @@ use std::{
 use anyhow::Result;
 use kimg_model::{
     cloud_init::seed::{Platform, Seed},
-    values::digest::Digest,
+    formats::image::PodNetwork,
+    values::{digest::Digest, ports, template::fill},
 };
 
 use self::pods_cgroup::PodsCgroup;
@@ -31,6 +32,7 @@ use crate::{
 };
 
 const RULES: &str = include_str!("../../../../images/templates/metadata-guard.nft");
+const RELAY_RULES: &str = include_str!("../../../../images/templates/metadata-relay.nft");
 const NO_RULES: &str = "table inet kimg-metadata\ndelete table inet kimg-metadata\n";
 const KUBELET_DROP_IN_TEXT: &str = include_str!("../../../../images/templates/metadata-guard-kubelet.conf");
 const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/kimg-metadata-guard.conf";
@@ -38,10 +40,13 @@ const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/kimg-metada
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(30);
 
-static GUARD: Mutex<Guard> = Mutex::new(Guard { platform: Platform::NoCloud, servers: BTreeSet::new(), loaded: None });
+static GUARD: Mutex<Guard> = Mutex::new(Guard { denied: &[], relayed: None, servers: BTreeSet::new(), loaded: None });
 
 struct Guard {
-    platform: Platform,
+    /// The addresses to block at the pods' sockets.
+    denied: &'static [&'static str],
+    /// The service that pods reach through the agent's relay.
+    relayed: Option<SocketAddr>,
     servers: BTreeSet<SocketAddr>,
     loaded: Option<Loaded>,
 }
@@ -55,7 +60,7 @@ struct Loaded {
 }
 
 /// Loads the rules, and starts tasks that reload them whenever they may have been removed.
-pub fn apply(seed: &Seed, supervisor: &Supervisor) -> Result<()> {
+pub fn apply(seed: &Seed, network: PodNetwork, supervisor: &Supervisor) -> Result<()> {
     files::write(KUBELET_DROP_IN, KUBELET_DROP_IN_TEXT, files::PUBLIC)?;
     [ALLOW_ALL_PODS, ALLOW_HOST_NETWORK].into_iter().try_for_each(|path| write_files::withdraw(path, seed))?;
     let find_servers = {
@@ -68,7 +73,11 @@ pub fn apply(seed: &Seed, supervisor: &Supervisor) -> Result<()> {
         }
     };
     find_servers()?;
-    with_guard(|guard| guard.platform = seed.platform);
+    let service = seed.kimg.as_ref().and_then(|config| source::relayed_service(config, &supervisor.machine));
+    let relayed = service.and_then(|(_, url)| source::addresses(&url).into_iter().find(SocketAddr::is_ipv4));
+    // Another CNI may bypass the rules that lead to the relay, so its pods stay blocked at their sockets.
+    let denied = metadata_only_addresses(seed.platform, relayed.is_some() && network == PodNetwork::Builtin);
+    with_guard(|guard| (guard.denied, guard.relayed) = (denied, relayed));
     with_guard(Guard::enforce)?;
     static WATCHING: Once = Once::new();
     WATCHING.call_once(|| {
@@ -103,10 +112,10 @@ impl Guard {
         let allows_host_network = allows_all || Path::new(ALLOW_HOST_NETWORK).exists();
         let cgroup = PodsCgroup::ensure()?;
         if let Some(cgroup) = &cgroup {
-            cgroup.deny(if allows_host_network { "" } else { metadata_only_addresses(self.platform) })?;
+            cgroup.deny(&if allows_host_network { String::new() } else { self.denied.join(" ") })?;
         }
         let cgroup = cgroup.filter(|_| !allows_host_network);
-        let rules = if allows_all { NO_RULES.to_owned() } else { rules(&self.servers, cgroup.as_ref()) };
+        let rules = if allows_all { NO_RULES.to_owned() } else { self.rules(cgroup.as_ref()) };
         let now = Loaded { rules, cgroup, generation: generation::current()? };
         if self.loaded.as_ref() != Some(&now) {
             load_rules(&now.rules)?;
@@ -115,24 +124,39 @@ impl Guard {
         }
         Ok(())
     }
-}
 
-/// Returns the addresses to block on all ports. GCE's also serves DNS, and a seed URL's host may serve anything.
-fn metadata_only_addresses(platform: Platform) -> &'static str {
-    match platform {
-        Platform::OpenStack | Platform::Ec2 | Platform::Hetzner => "169.254.169.254 fd00:ec2::254 fe80::a9fe:a9fe",
-        Platform::Gce | Platform::NoCloud | Platform::Vmware => "",
+    fn rules(&self, pods: Option<&PodsCgroup>) -> String {
+        let reject = |server: &SocketAddr| {
+            let address = server.ip().to_canonical();
+            let family = if address.is_ipv4() { "ip" } else { "ip6" };
+            format!("{family} daddr {address} tcp dport {} reject with tcp reset", server.port())
+        };
+        let jumps = |chain: &str| {
+            let sockets = pods.into_iter().flat_map(PodsCgroup::socket_matches);
+            Vec::from_iter(sockets.map(|socket| format!("{socket} goto {chain}"))).join("; ")
+        };
+        let rejections = Vec::from_iter(self.servers.iter().map(reject)).join("; ");
+        let relay = self.relayed.map(|service| {
+            fill(
+                RELAY_RULES,
+                &[
+                    ("ADDRESS", &service.ip()),
+                    ("PORT", &service.port()),
+                    ("RELAY_PORT", &ports::METADATA_RELAY),
+                    ("PODS_SOCKETS", &jumps("relay")),
+                ],
+            )
+        });
+        fill(RULES, &[("SEED_SERVERS", &rejections), ("PODS_SOCKETS", &jumps("servers"))]) + &relay.unwrap_or_default()
     }
 }
 
-fn rules(servers: &BTreeSet<SocketAddr>, pods: Option<&PodsCgroup>) -> String {
-    let reject = |server: &SocketAddr| {
-        let address = server.ip().to_canonical();
-        let family = if address.is_ipv4() { "ip" } else { "ip6" };
-        format!("{family} daddr {address} tcp dport {} reject with tcp reset", server.port())
-    };
-    let jumps = pods.into_iter().flat_map(PodsCgroup::socket_matches).map(|socket| format!("{socket} goto servers"));
-    RULES
-        .replace("@SEED_SERVERS@", &Vec::from_iter(servers.iter().map(reject)).join("; "))
-        .replace("@PODS_SOCKETS@", &Vec::from_iter(jumps).join("; "))
+/// Returns the addresses to block on all ports. GCE's also serves DNS, and a seed URL's host may serve anything.
+fn metadata_only_addresses(platform: Platform, is_relayed: bool) -> &'static [&'static str] {
+    const ADDRESSES: [&str; 3] = ["169.254.169.254", "fd00:ec2::254", "fe80::a9fe:a9fe"];
+    match platform {
+        Platform::Gce | Platform::NoCloud | Platform::Vmware => &[],
+        _ if is_relayed => &ADDRESSES[1..],
+        Platform::OpenStack | Platform::Ec2 | Platform::Hetzner | Platform::Azure => &ADDRESSES,
+    }
 }

@@ -57,7 +57,7 @@ impl PodsCgroup {
         // An empty value clears the list. Any other value adds to it.
         let property = format!("IPAddressDeny={addresses}");
         Lifetime::Boot.once(STAMP, Digest::of(format!("{unit} {property}")), || {
-            Systemctl.systemctl(&["set-property", "--runtime", unit, &property]).map(drop)
+            Systemctl.systemctl(&["set-property", "--runtime", unit, "IPAddressDeny=", &property]).map(drop)
         })
     }
 

@@ -14,6 +14,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use fs_err as fs;
 use kimg_base::program::{self, Program};
+use kimg_model::values::architecture::Architecture;
 
 pub use self::key::Key;
 use super::{esp, grub, layout::ESP_OFFSET};
@@ -24,20 +25,21 @@ const MCOPY: Program = Program { name: "mcopy", package: "mtools" };
 pub struct Signer<'a> {
     key: &'a Key,
     scratch: PathBuf,
+    loader: &'static str,
 }
 
 impl<'a> Signer<'a> {
-    pub fn new(key: &'a Key, scratch: PathBuf) -> Result<Self> {
+    pub fn new(key: &'a Key, scratch: PathBuf, architecture: Architecture) -> Result<Self> {
         SBSIGN.locate().and(MCOPY.locate())?;
-        Ok(Self { key, scratch })
+        Ok(Self { key, scratch, loader: architecture.facts().efi_loader })
     }
 
     /// Signs the boot loader and slot A's kernel image.
     pub fn sign_disk(&self, raw: &Path) -> Result<()> {
         let esp = Fat { image: raw, offset: ESP_OFFSET, scratch: &self.scratch };
-        let mut loader = esp.read(esp::LOADER)?;
+        let mut loader = esp.read(self.loader)?;
         grub::trust(&mut loader, &openpgp::public_key(self.key))?;
-        esp.write(esp::LOADER, &self.program(&loader)?)?;
+        esp.write(self.loader, &self.program(&loader)?)?;
         let (uki, for_grub) = self.slot_kernel(&esp.read(esp::UKI)?)?;
         esp.write(esp::UKI, &uki)?;
         esp.write(&format!("{}.sig", esp::UKI), &for_grub)
@@ -53,7 +55,7 @@ impl<'a> Signer<'a> {
     /// Signs the only program in an ISO's EFI partition.
     pub fn sign_installer(&self, partition: &Path) -> Result<()> {
         let esp = Fat { image: partition, offset: 0, scratch: &self.scratch };
-        esp.write(esp::LOADER, &self.program(&esp.read(esp::LOADER)?)?)
+        esp.write(self.loader, &self.program(&esp.read(self.loader)?)?)
     }
 
     fn program(&self, unsigned: &[u8]) -> Result<Vec<u8>> {

@@ -11,7 +11,7 @@ use kimg_base::{
     report,
     store::Store,
 };
-use kimg_model::formats::image::Blob;
+use kimg_model::{formats::image::Blob, values::architecture::Architecture};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -44,7 +44,8 @@ struct Definition {
 
 /// Composes the named images, or takes them from the cache.
 pub fn images(sources: &Sources, lock: &Lock, names: &[String]) -> Result<Vec<Stored>> {
-    let definitions: BTreeMap<String, Definition> = toml::from_str(DEFINITIONS)?;
+    let definitions: BTreeMap<String, Definition> =
+        toml::from_str(&DEFINITIONS.replace("@LIBRARIES@", sources.recipe.architecture().facts().libraries))?;
     let definition = |name: &String| {
         let unknown =
             || format!("the cluster needs the image {name}, which this kimg cannot compose; use a newer kimg");
@@ -73,7 +74,13 @@ pub fn images(sources: &Sources, lock: &Lock, names: &[String]) -> Result<Vec<St
     )
 }
 
-fn compose(name: &str, definition: &Definition, parts: &Tree, architecture: &str, store: &Store) -> Result<Stored> {
+fn compose(
+    name: &str,
+    definition: &Definition,
+    parts: &Tree,
+    architecture: Architecture,
+    store: &Store,
+) -> Result<Stored> {
     let root = root(definition, parts, store)?;
     let layer = store.write(|out| root.write_tar(out))?;
     let layer = Blob { media_type: oci::LAYER.to_owned(), digest: layer.digest, size: layer.size };

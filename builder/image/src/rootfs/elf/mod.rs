@@ -12,8 +12,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use goblin::elf::header::EM_AARCH64;
 use kimg_base::hint::Hinted;
+use kimg_model::values::architecture::Architecture;
 
 use self::object::Object;
 use super::tree::Tree;
@@ -58,13 +58,21 @@ pub fn closure(tree: &Tree, programs: impl IntoIterator<Item = impl AsRef<Path>>
     Ok(loader.files)
 }
 
-/// Returns why a program that starts with these bytes cannot run in any image, if that is so.
-pub fn why_unstartable(start: &[u8]) -> Option<Hinted> {
+/// The offset of `e_machine`.
+const ELF_MACHINE: usize = 18;
+
+/// Returns why a program that starts with these bytes cannot run in any image for `architecture`, if that is so.
+pub fn why_unstartable(start: &[u8], architecture: Architecture) -> Option<Hinted> {
     if script_interpreter(start).is_some_and(|interpreter| interpreter.ends_with('\r')) {
         return Some(Hinted::new("its lines end in CR LF, as on Windows", "save it with LF alone"));
     }
-    (start.starts_with(b"\x7fELF") && !start.starts_with(object::MAGIC_64_BIT_LITTLE_ENDIAN))
-        .then(|| Hinted::new("it is not a 64-bit ELF file", "use its build for amd64"))
+    let hint = format!("use its build for {architecture}");
+    if !start.starts_with(object::MAGIC_64_BIT_LITTLE_ENDIAN) {
+        return start.starts_with(b"\x7fELF").then(|| Hinted::new("it is not a 64-bit ELF file", hint));
+    }
+    // The other way round is left alone: recipes for amd64 may carry programs for other machines, and always could.
+    let built_for = Architecture::of_elf_machine(u16::from_le_bytes(*start.get(ELF_MACHINE..)?.first_chunk()?))?;
+    (built_for == Architecture::Amd64 && built_for != architecture).then(|| Hinted::new("it is built for amd64", hint))
 }
 
 fn script_interpreter(start: &[u8]) -> Option<String> {
@@ -158,6 +166,6 @@ fn folders(list: &Option<String>, object: &Path) -> Vec<PathBuf> {
 /// Returns the folders built into Debian's loader. `ld.so.conf` is ignored, because the files that kimg adds are in no
 /// `ld.so.cache`.
 fn system_folders(machine: u16) -> Vec<PathBuf> {
-    let triplet = if machine == EM_AARCH64 { "aarch64-linux-gnu" } else { "x86_64-linux-gnu" };
-    vec![Path::new("/lib").join(triplet), Path::new("/usr/lib").join(triplet), "/lib".into(), "/usr/lib".into()]
+    let own = Architecture::of_elf_machine(machine).unwrap_or_default().facts().libraries;
+    [own.trim_start_matches("/usr"), own, "/lib", "/usr/lib"].map(PathBuf::from).into()
 }

@@ -15,7 +15,10 @@ use kimg_base::{
     report,
     store::Store,
 };
-use kimg_model::{formats::image::Blob, values::digest::Digest};
+use kimg_model::{
+    formats::image::Blob,
+    values::{architecture::Architecture, digest::Digest},
+};
 use serde::{Deserialize, de::DeserializeOwned};
 use tempfile::NamedTempFile;
 
@@ -90,7 +93,7 @@ fn blob_file(blob: &Blob) -> String {
     format!("blobs/sha256/{}", blob.digest.hex())
 }
 
-fn saved_for_others(platforms: impl IntoIterator<Item = String>, architecture: &str) -> Hinted {
+fn saved_for_others(platforms: impl IntoIterator<Item = String>, architecture: Architecture) -> Hinted {
     let platforms = Vec::from_iter(BTreeSet::from_iter(platforms)).join(" and ");
     Hinted::new(
         format!("it was saved for {platforms} only"),
@@ -123,7 +126,7 @@ impl Archive {
     }
 
     /// Lists the images for `architecture`. `name` replaces the name of the archive's only image.
-    pub fn contents(&self, name: Option<&Reference>, architecture: &str) -> Result<Contents> {
+    pub fn contents(&self, name: Option<&Reference>, architecture: Architecture) -> Result<Contents> {
         let layout = match self.file("index.json") {
             Ok(_) => Some(self.json::<Document>("index.json")?.manifests.unwrap_or_default()),
             Err(_) => None,
@@ -206,7 +209,7 @@ impl Archive {
         serde_json::from_slice(&self.read(name)?).with_context(|| format!("its {name} is not valid"))
     }
 
-    fn oci_images(&self, entries: &[Descriptor], architecture: &str) -> Result<Contents> {
+    fn oci_images(&self, entries: &[Descriptor], architecture: Architecture) -> Result<Contents> {
         ensure!(
             entries.len() <= MAX_IMAGES,
             Hinted::new(format!("it lists more than {MAX_IMAGES} images"), "split it")
@@ -228,7 +231,7 @@ impl Archive {
         Ok(contents)
     }
 
-    fn oci_image(&self, entry: &Descriptor, architecture: &str) -> Result<Stored> {
+    fn oci_image(&self, entry: &Descriptor, architecture: Architecture) -> Result<Stored> {
         let read = |blob: &Blob, _| {
             let bytes = self.read(&blob_file(blob))?;
             ensure!(Digest::of(&bytes) == blob.digest, "its blob {} is damaged", blob.digest);
@@ -260,7 +263,7 @@ impl Archive {
         saved
     }
 
-    fn docker_images(&self, architecture: &str) -> Result<Contents> {
+    fn docker_images(&self, architecture: Architecture) -> Result<Contents> {
         let image = |DockerImage { config, repo_tags, layers }: DockerImage| {
             let names = repo_tags.unwrap_or_default();
             let diff_ids = self.docker_layers(&config, &layers, architecture).with_context(|| title(names.first()))?;
@@ -272,7 +275,7 @@ impl Archive {
         Ok(Contents { images: listed.into_iter().map(image).collect::<Result<_>>()?, left_out: Vec::new() })
     }
 
-    fn docker_layers(&self, config: &str, layers: &[String], architecture: &str) -> Result<Vec<Digest>> {
+    fn docker_layers(&self, config: &str, layers: &[String], architecture: Architecture) -> Result<Vec<Digest>> {
         let platform: Platform = self.json(config)?;
         ensure!(platform.is(architecture), saved_for_others([platform.name()], architecture));
         let diff_ids = self.json::<Config>(config)?.rootfs.diff_ids;

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::values::digest::Digest;
+use crate::values::{cloud::ProviderId, digest::Digest};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -15,6 +15,7 @@ pub enum Platform {
     Ec2,
     Gce,
     Hetzner,
+    Azure,
     Vmware,
 }
 
@@ -27,6 +28,9 @@ pub struct SeedFiles {
     pub origin: String,
     /// The servers that provided the files. Pods must be blocked from reaching them.
     pub served_from: Vec<SocketAddr>,
+    /// Set if the meta-data does not give it. It is not part of the digest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider_id: Option<ProviderId>,
     #[serde(with = "super::encoding::as_base64")]
     pub user_data: Vec<u8>,
     #[serde(with = "super::encoding::as_base64")]

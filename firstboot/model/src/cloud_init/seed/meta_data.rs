@@ -9,6 +9,7 @@ use super::{
     ssh_key::SshKey,
 };
 use crate::values::{
+    cloud::ProviderId,
     problem::{Code, Problem},
     yaml::{self, Field, Fields, Warnings},
 };
@@ -83,6 +84,22 @@ impl MetaData {
             None => {}
         }
         Ok(())
+    }
+
+    /// Returns the id that the platform's cloud controller gives the machine, or the one in the key `provider-id`.
+    pub fn provider_id(&self, platform: Platform) -> Option<ProviderId> {
+        let (given, id) = (self.all.get("provider-id").or(self.all.get("provider_id")), &self.instance_id);
+        let text = match (given, platform) {
+            (Some(given), _) => given.as_str()?.to_owned(),
+            (_, Platform::Ec2) => format!("aws:///{}/{id}", self.all.get("placement")?["availability-zone"].as_str()?),
+            (_, Platform::Hetzner) => format!("hcloud://{id}"),
+            // Proxmox writes such a drive too, with an id that is no UUID.
+            (_, Platform::OpenStack) if id.split('-').map(str::len).eq([8, 4, 4, 4, 12]) => {
+                format!("openstack:///{id}")
+            }
+            _ => return None,
+        };
+        text.parse().ok()
     }
 
     /// Returns the variables for Jinja templates, under cloud-init's names.

@@ -35,6 +35,7 @@ use super::network::Network;
 use crate::{
     formats::node::NodeConfig,
     values::{
+        cloud::ProviderId,
         digest::Digest,
         name::Name,
         problem::{Code, Problem},
@@ -52,6 +53,7 @@ pub struct Seed {
     /// A digest of all the seed's files.
     pub digest: Digest,
     pub instance_id: String,
+    pub provider_id: Option<ProviderId>,
     pub hostname: Option<Name>,
     pub kimg: Option<NodeConfig>,
     pub config: CloudConfig,
@@ -90,6 +92,7 @@ impl Seed {
             platform: files.platform,
             served_from: files.served_from.clone(),
             digest: files.digest(),
+            provider_id: files.provider_id.clone().or_else(|| meta.provider_id(files.platform)),
             instance_id: meta.instance_id,
             hostname: config.host.name.clone(),
             kimg,

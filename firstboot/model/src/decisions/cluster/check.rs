@@ -14,7 +14,10 @@ use super::{
 };
 use crate::{
     decisions::founding,
-    formats::cluster_file::{ClusterFile, Node, Settings},
+    formats::{
+        cluster_file::{ClusterFile, Node, Settings},
+        pki::Holder,
+    },
     values::{
         file_name::FileName,
         name::Host,
@@ -171,15 +174,19 @@ impl ClusterFile {
         for (index, pool) in self.pools.iter().enumerate() {
             let table = entry("pool", index);
             check_settings(&pool.settings(), &table, found);
-            // A pool worker's name is the pool's name plus its address with dashes, and must fit in 63 characters.
-            if pool.name.as_str().contains('.') || pool.name.as_str().len() > 47 {
-                found.add(&table, "name", "a pool's name must have at most 47 characters and no `.`".to_owned());
+            // A pool worker's name is the pool's name plus its address or EC2 instance id, and must fit in 63 characters.
+            let longest = if self.cloud_provider.is_some() { 43 } else { 47 };
+            if pool.name.as_str().contains('.') || pool.name.as_str().len() > longest {
+                found.add(&table, "name", format!("a pool's name must have at most {longest} characters and no `.`"));
             }
+            let holder = Holder::Pool { name: pool.name.clone() };
             let prefix = format!("{}-", pool.name);
             let other_pools =
                 self.pools.iter().enumerate().filter(|(other, _)| *other != index).map(|(_, pool)| &pool.name);
             let mut names = self.nodes.iter().map(|node| &node.name).chain(other_pools);
-            if let Some(name) = names.find(|name| **name == pool.name || name.as_str().starts_with(&prefix)) {
+            if let Some(name) =
+                names.find(|name| **name == pool.name || name.as_str().starts_with(&prefix) || holder.covers(name))
+            {
                 let message =
                     format!("this pool's workers are named {prefix}*, which could be taken for {name}; rename one");
                 found.add(&table, "name", message);

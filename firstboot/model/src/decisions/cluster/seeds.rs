@@ -328,6 +328,7 @@ impl IssuedCredentials {
             offsite: None,
             pod_encryption: cluster.pod_encryption && roles.runs_kubelet(),
             profile: cluster.profile.filter(|_| roles.runs_kubelet()),
+            cloud_provider: cluster.cloud_provider.filter(|_| roles.runs_kubelet()),
             nodes_without_etcd,
             revoked_delegates: self.revoked_delegates.clone(),
             replaced_keys: keys.replaced_keys(),

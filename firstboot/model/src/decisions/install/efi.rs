@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
+use crate::values::architecture::Architecture;
+
 const DESCRIPTION: &str = "kimg";
-const LOADER: &str = r"\EFI\BOOT\BOOTX64.EFI";
 const ACTIVE: u32 = 1;
 /// The offset of a load option's description, after the attributes and the length of the device path.
 const DESCRIPTION_START: usize = 6;
@@ -39,7 +40,8 @@ fn load_option(Esp { number, sectors, guid }: &Esp) -> Vec<u8> {
     let partition =
         [&number.to_le_bytes()[..], &start.to_le_bytes(), &size.to_le_bytes(), guid, &GPT_WITH_GUID].concat();
     let node = |kind: [u8; 2], body: &[u8]| [&kind[..], &(body.len() as u16 + 4).to_le_bytes(), body].concat();
-    let path = [node([4, 1], &partition), node([4, 4], &ucs2(LOADER)), node([0x7f, 0xff], &[])].concat();
+    let loader = format!("/{}", Architecture::HOST.facts().efi_loader).replace('/', "\\");
+    let path = [node([4, 1], &partition), node([4, 4], &ucs2(&loader)), node([0x7f, 0xff], &[])].concat();
     [&ACTIVE.to_le_bytes()[..], &(path.len() as u16).to_le_bytes(), &ucs2(DESCRIPTION), &path].concat()
 }
 

@@ -11,6 +11,7 @@ use crate::{
         pki::{self, Grant, Holder, Identity, Subject, Trusted},
     },
     values::{
+        cloud::ProviderId,
         name::{Host, Name},
         problem::{Code, Problem},
         roles::Role,
@@ -55,6 +56,8 @@ pub struct Observed<'a> {
     pub occupied: Vec<IpAddr>,
     pub revocations: Revocations,
     pub existing_node: Option<ExistingNode>,
+    /// Another admitted Node that has the request's provider id.
+    pub claimed_by: Option<String>,
 }
 
 /// Returns the name of a pool worker. It starts with the pool's name, so it cannot collide with a declared node.
@@ -62,6 +65,17 @@ pub fn pool_node_name(pool: &Name, hostname: Option<&Name>, address: IpAddr) -> 
     let own = hostname.and_then(|name| name.as_str().split('.').next()).map(str::to_owned);
     let own = own.unwrap_or_else(|| address.to_string().replace(['.', ':'], "-"));
     if own.starts_with(&format!("{pool}-")) { own.parse() } else { format!("{pool}-{own}").parse() }
+}
+
+/// Returns the name by which a cloud's controller finds a pool's worker. EC2's takes the instance id with any domain.
+/// The others take the machine's own name, so that must start with the pool's.
+pub fn cloud_node_name(pool: &Name, hostname: Option<&Name>, id: Option<&ProviderId>) -> Result<Name, Problem> {
+    let own = hostname.and_then(|name| name.as_str().split('.').next()).unwrap_or_default();
+    let name = id.and_then(ProviderId::ec2_instance).map_or(own.to_owned(), |instance| format!("{instance}.{pool}"));
+    name.parse().ok().filter(|name| Holder::Pool { name: pool.clone() }.covers(name)).ok_or_else(|| {
+        let cause = format!("this machine is named {own:?}, and its Node must have that name but start with `{pool}-`");
+        Problem::new(Code::InstanceMisnamed, cause, format!("Create the pool's machines with names such as {pool}-1"))
+    })
 }
 
 /// Decides whether a worker with `grant` may join under the name and address that it requests.
@@ -79,14 +93,22 @@ fn check_identity(grant: &Grant, request: &Request, seen: &Observed) -> Result<(
     let (name_fits, address_fits) = match &grant.holder {
         Holder::Operator | Holder::Delegate { .. } => (false, false),
         Holder::Node { name: own, .. } => (own == name, seen.declared.contains(address)),
-        Holder::Pool { name: pool } => {
-            let is_own = pool_node_name(pool, Some(name), *address).as_ref() == Ok(name);
-            (is_own && !is_api_name, !is_reserved(*address, seen.cluster) && !seen.occupied.contains(address))
-        }
+        pool @ Holder::Pool { .. } => (
+            pool.covers(name) && !is_api_name,
+            !is_reserved(*address, seen.cluster) && !seen.occupied.contains(address),
+        ),
     };
     if !name_fits || !address_fits || !grant.roles.has(Role::Worker) {
         let cause = format!("the credential of {} does not allow a worker {name} at {address}", grant.holder.name());
         return Err(Problem::new(Code::JoinNotAllowed, cause, "Give the node its own seed"));
+    }
+    if let Some((id, owner)) = request.provider_id.as_ref().zip(seen.claimed_by.as_ref()) {
+        let remedy = format!("If this machine used to be {owner}, run `kubectl delete node {owner}`");
+        return Err(Problem::new(
+            Code::ProviderIdTaken,
+            format!("the Node {owner} already has the provider id {id}"),
+            remedy,
+        ));
     }
     if *address != seen.source {
         let cause = format!("{name} says that it is {address}, but its request came from {}", seen.source);

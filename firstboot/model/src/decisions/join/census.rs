@@ -13,6 +13,7 @@ use crate::{
     api::nodes::KnownNode,
     decisions::workload::short_list,
     values::{
+        cloud::ProviderId,
         name::Host,
         peer::Peer,
         problem::{Code, Problem},
@@ -34,6 +35,7 @@ pub struct ListedNode {
     /// The address that the node's kubelet reports.
     pub claimed_address: Option<IpAddr>,
     pub pod_subnet: Option<Ipv4Net>,
+    pub provider_id: Option<ProviderId>,
     pub is_ready: bool,
     pub report: Option<SelfReport>,
 }
@@ -43,6 +45,7 @@ pub struct AdmittedNode {
     pub address: IpAddr,
     /// `None` if the subnet must not be routed.
     pub pod_subnet: Option<Ipv4Net>,
+    pub provider_id: Option<ProviderId>,
     pub is_control_plane: bool,
     pub is_ready: bool,
     pub report: Option<SelfReport>,
@@ -53,7 +56,14 @@ impl AdmittedNode {
     /// Returns a Ready worker at 10.0.0.`number`, with the pod subnet 10.244.`number`.0/24.
     pub fn example(number: u8) -> Self {
         let (address, pod_subnet) = ([10, 0, 0, number].into(), Ipv4Net::new([10, 244, number, 0].into(), 24).ok());
-        Self { address, pod_subnet, is_control_plane: false, is_ready: true, report: Some(SelfReport::example()) }
+        Self {
+            address,
+            pod_subnet,
+            provider_id: None,
+            is_control_plane: false,
+            is_ready: true,
+            report: Some(SelfReport::example()),
+        }
     }
 }
 
@@ -100,6 +110,17 @@ impl ListedNode {
             .or(self.old_admission().filter(|_| has_old_control_plane).map(|(_, it)| it))
     }
 
+    /// Whether the Node must be made again for a machine with the provider id `id`, because a Node's id cannot change.
+    /// A machine that names none leaves it to the controller, but not to its kubelet.
+    pub fn is_of_another_machine(&self, id: Option<&ProviderId>) -> bool {
+        let is_admitted = self.admitted_address(true).is_some();
+        self.provider_id.as_ref().is_some_and(|own| id.map_or(!is_admitted, |id| !id.is_same_machine(own)))
+    }
+
+    pub fn is_of_pool(&self) -> bool {
+        self.own_record().is_some_and(|record| record.is_of_pool)
+    }
+
     /// Returns this Node as the owner of its name. It is `None` if no control plane ever gave the name to a machine, so
     /// that a kubelet cannot reserve a name.
     pub fn as_existing_node(&self, has_old_control_plane: bool) -> Option<ExistingNode> {
@@ -133,12 +154,19 @@ impl NodeInventory {
                 continue;
             };
             let is_control_plane = node.own_record().is_some_and(AdmissionRecord::is_control_plane);
-            let (is_ready, report) = (node.is_ready, node.report.clone());
-            census
-                .admitted
-                .insert(name, AdmittedNode { address, pod_subnet: subnet, is_control_plane, is_ready, report });
+            let (is_ready, report, provider_id) = (node.is_ready, node.report.clone(), node.provider_id.clone());
+            census.admitted.insert(
+                name,
+                AdmittedNode { address, pod_subnet: subnet, provider_id, is_control_plane, is_ready, report },
+            );
         }
         census
+    }
+
+    /// Returns an admitted Node other than `name` that has the provider id.
+    pub fn other_owner_of(&self, id: &ProviderId, name: &str) -> Option<&String> {
+        let has_it = |node: &AdmittedNode| node.provider_id.as_ref().is_some_and(|own| own.is_same_machine(id));
+        self.admitted.iter().find(|(other, node)| *other != name && has_it(node)).map(|(other, _)| other)
     }
 
     /// Whether a Node has this name, admitted or not.
@@ -230,6 +258,18 @@ mod tests {
         }
         let moved = census(&[ListedNode { unsigned_address: Some([10, 0, 0, 11].into()), ..w1 }]);
         assert_eq!((moved.admitted["w1"].address, moved.routing_problem()), (ADDRESS, None));
+    }
+
+    #[test]
+    fn only_an_admitted_node_owns_its_provider_id() {
+        let [one, other] = ["azure:///VM", "azure:///other"].map(|id| id.parse::<ProviderId>().unwrap());
+        let w1 = ListedNode { provider_id: Some(one.clone()), ..admitted("w1", "") };
+        let forged = ListedNode { provider_id: Some(other.clone()), record: None, ..admitted("w2", "") };
+        let census = census(&[w1.clone(), forged.clone()]);
+        assert_eq!(census.other_owner_of(&"azure:///vm".parse().unwrap(), "w3").unwrap(), "w1");
+        assert_eq!([census.other_owner_of(&one, "w1"), census.other_owner_of(&other, "w3")], [None; 2]);
+        assert_eq!([None, Some(&one), Some(&other)].map(|id| w1.is_of_another_machine(id)), [false, false, true]);
+        assert!(forged.is_of_another_machine(None));
     }
 
     #[test]

@@ -3,11 +3,11 @@
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
-    formats::pki::{Grant, Statement},
-    values::name::Name,
+    formats::pki::{Grant, Holder, Statement},
+    values::{cloud::UNINITIALIZED_TAINT, name::Name},
 };
 
 /// The record that a control plane stores in a Node's annotation. It is signed, because the kubelet can write any
@@ -23,6 +23,11 @@ pub struct AdmissionRecord {
     /// Ties the record to one Node object, so that a kubelet cannot copy it to a Node that it registers itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) uid: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_pool: bool,
+    /// Whether the Node was left for a cloud controller to set up, which is done only once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_cloud: bool,
 }
 
 impl Statement for AdmissionRecord {
@@ -32,7 +37,12 @@ impl Statement for AdmissionRecord {
 impl AdmissionRecord {
     pub fn new(node: &Name, grant: &Grant, address: IpAddr) -> Self {
         let (labels, taints) = (grant.node_labels(), grant.node_taints());
-        Self { node: node.clone(), labels, taints, address: Some(address), uid: None }
+        let is_of_pool = matches!(grant.holder, Holder::Pool { .. });
+        Self { node: node.clone(), labels, taints, address: Some(address), uid: None, is_of_pool, is_for_cloud: false }
+    }
+
+    pub fn for_cloud(self, is_for_cloud: bool) -> Self {
+        Self { is_for_cloud, ..self }
     }
 
     /// Returns this record tied to the Node object with this UID and address.
@@ -58,6 +68,13 @@ impl AdmissionRecord {
             taints.retain(|taint| taint["key"] != declared["key"] || taint["effect"] != declared["effect"]);
         }
         taints.extend(self.taints.iter().cloned());
+        // A kubelet can copy its record to a Node that it registers itself, so the UID counts too.
+        let was_for_cloud = before.is_some_and(|before| before.is_for_cloud && before.uid == self.uid);
+        if self.is_for_cloud != was_for_cloud {
+            taints.retain(|taint| taint["key"] != UNINITIALIZED_TAINT);
+            let taint = json!({ "key": UNINITIALIZED_TAINT, "value": "true", "effect": "NoSchedule" });
+            taints.extend(self.is_for_cloud.then_some(taint));
+        }
         (labels, taints)
     }
 }

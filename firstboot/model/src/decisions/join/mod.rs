@@ -7,9 +7,10 @@ mod declared;
 mod report;
 #[cfg(test)]
 mod tests;
+pub mod vanished;
 
 pub use self::{
-    admission::{ExistingNode, Observed, admit, certify, check_name_and_version, pool_node_name},
+    admission::{ExistingNode, Observed, admit, certify, check_name_and_version, cloud_node_name, pool_node_name},
     census::{AdmittedNode, ListedNode, NodeInventory},
     declared::AdmissionRecord,
     report::{Encryption, PublicKey, SelfReport},

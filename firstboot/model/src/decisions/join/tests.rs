@@ -25,7 +25,14 @@ fn refusal(
 
 fn request(name: &str, host: u8) -> Request {
     let (address, kubernetes) = ([10, 0, 0, host].into(), "1.34.3".parse().unwrap());
-    Request { name: name.parse().unwrap(), address, kubernetes, public_key: String::new(), renews: None }
+    Request {
+        name: name.parse().unwrap(),
+        address,
+        kubernetes,
+        public_key: String::new(),
+        provider_id: None,
+        renews: None,
+    }
 }
 
 fn refusal_of(
@@ -46,6 +53,7 @@ fn refusal_of(
         occupied: vec![[10, 0, 0, 11].into()],
         revocations: Revocations::default(),
         existing_node: None,
+        claimed_by: None,
     };
     change(&mut seen);
     admit(&grant, request, &seen).err().map(|problem| problem.code.to_string())
@@ -132,6 +140,38 @@ fn only_what_the_cluster_file_declared_is_taken_off_a_node() {
     assert_eq!(labels, json!({ "gone": null, "kept": "2", "node-role.kubernetes.io/worker": "" }));
     assert_eq!(keys(taints), json!(["by-hand", "new"]));
     assert_eq!(keys(new.replacing(Some(declared("w2", old())), present()).1), json!(["gone", "by-hand", "new"]));
+}
+
+#[test]
+fn on_a_cloud_a_pool_worker_has_its_instances_name_and_no_other_pools() {
+    let name = |hostname: &str, id: &str| {
+        cloud_node_name(&"spot".parse().unwrap(), hostname.parse().ok().as_ref(), id.parse().ok().as_ref())
+    };
+    let on_ec2 = name("ip-10-0-0-7.ec2.internal", "aws:///zone/i-0123456789abcdef0").unwrap();
+    assert_eq!(on_ec2.as_str(), "i-0123456789abcdef0.spot");
+    assert_eq!(name("spot-x7.c.project.internal", "gce://project/zone/spot-x7").unwrap().as_str(), "spot-x7");
+    assert_eq!(name("w1", "hcloud://1").unwrap_err().code.to_string(), "instance-misnamed");
+
+    let example = Example::new(json!({}));
+    let is_admitted = |name| refusal(&example, "spot", name, 77, |_| ()).is_none();
+    assert_eq!([on_ec2.as_str(), "i-0123456789abcdef0.gpu", "w1.spot"].map(is_admitted), [true, false, false]);
+    let claim = Request { provider_id: "hcloud://1".parse().ok(), ..request("spot-7", 77) };
+    let refusal = refusal_of(&example, "spot", &claim, |seen| seen.claimed_by = Some("w1".to_owned()));
+    assert_eq!(refusal.unwrap(), "provider-id-taken");
+}
+
+#[test]
+fn a_node_is_left_for_the_cloud_controller_once() {
+    let (grant, address) = (Example::new(json!({})).grant("w1"), [10, 0, 0, 21].into());
+    let record = |is_for_cloud, uid| {
+        AdmissionRecord::new(&"w1".parse().unwrap(), &grant, address).for_cloud(is_for_cloud).bound_to(uid, address)
+    };
+    let tainted = record(true, "a").replacing(None, Vec::new()).1;
+    assert_eq!(tainted[0]["key"], "node.cloudprovider.kubernetes.io/uninitialized");
+    let count = |now, before, taints: &[_]| record(now, "a").replacing(Some(before), taints.to_vec()).1.len();
+    assert_eq!([count(true, record(true, "a"), &[]), count(true, record(true, "a"), &tainted)], [0, 1]);
+    assert_eq!([count(true, record(false, "a"), &[]), count(true, record(true, "b"), &tainted)], [1, 1]);
+    assert_eq!(count(false, record(true, "a"), &tainted), 0);
 }
 
 proptest! {

@@ -9,7 +9,10 @@ use super::{
     node::Plan,
 };
 use crate::{
-    formats::{node::dns_address, pki::Grant},
+    formats::{
+        node::{Flags, dns_address},
+        pki::Grant,
+    },
     values::{
         json::merge_json, labels::Taint, paths, ports, releases::KUBELET_REFUSES_CGROUP_V1, roles::Role, version::Minor,
     },
@@ -57,6 +60,9 @@ impl Plan {
             "tlsPrivateKeyFile": paths::KUBELET_SERVING,
         });
         merge_json(&mut config, &own);
+        if let Some(id) = self.provider_id() {
+            config["providerID"] = json!(id);
+        }
         if self.in_container {
             // In a container, swap and disk belong to the host, so percentages of them say nothing about this node.
             let eviction = json!({ "nodefs.available": "100Mi", "imagefs.available": "100Mi" });
@@ -75,7 +81,12 @@ impl Plan {
     }
 
     pub fn kubelet_flags(&self) -> String {
-        format!("KUBELET_KUBEADM_ARGS=\"--hostname-override={} --node-ip={}\"\n", self.name, self.address())
+        let mut flags = format!("--hostname-override={} --node-ip={}", self.name, self.address());
+        flags.extend(self.config.cloud_provider.map(|provider| format!(" --cloud-provider={provider}")));
+        for (name, values) in &self.components().kubelet_flags.0 {
+            flags.extend(values.iter().filter(|it| Flags::is_one_word(it)).map(|value| format!(" --{name}={value}")));
+        }
+        format!("KUBELET_KUBEADM_ARGS=\"{flags}\"\n")
     }
 
     pub fn kubelet_kubeconfig(&self) -> Value {

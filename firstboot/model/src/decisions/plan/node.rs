@@ -13,6 +13,7 @@ use crate::{
         pki::{Grant, Subject},
     },
     values::{
+        cloud::ProviderId,
         name::{Host, Name},
         profile::Profile,
         roles::Role,
@@ -29,6 +30,8 @@ pub struct Plan {
     pub grant: Grant,
     pub config: NodeConfig,
     pub image: Image,
+    /// The machine's id, as its platform gives it.
+    pub instance: Option<ProviderId>,
     pub in_container: bool,
     /// Whether the API server has taken minutes to start on this machine, as on an emulated CPU.
     pub is_slow: bool,
@@ -41,6 +44,12 @@ impl Plan {
 
     pub fn has(&self, role: Role) -> bool {
         self.grant.roles.has(role)
+    }
+
+    /// Returns the id for the Node: the one in kubelet's settings, or with a cloud provider the machine's own.
+    pub fn provider_id(&self) -> Option<ProviderId> {
+        let given = self.components().kubelet.get("providerID").and_then(|id| id.as_str()?.parse().ok());
+        given.or_else(|| self.config.cloud_provider.and(self.instance.clone()))
     }
 
     pub fn certificate_lifetime(&self) -> time::Duration {

@@ -28,6 +28,7 @@ fn control_plane(settings: Value) -> Plan {
         grant: example.grant("cp1"),
         config: example.config("cp1"),
         image: serde_json::from_value(image).unwrap(),
+        instance: None,
         in_container: false,
         is_slow: false,
     }
@@ -278,5 +279,22 @@ fn the_vip_serves_the_api_servers_range_of_node_ports() {
         let plan = control_plane(json!({ "components": { "api-server": { "service-node-port-range": range } } }));
         let rules = plan.vip_node_port_rules([10, 0, 0, 10].into());
         assert!(rules.contains(&format!("dport {ports} ")) && !rules.contains('@'), "{rules}");
+    }
+}
+
+#[test]
+fn kubelet_gets_the_providers_id_only_with_a_cloud_provider_and_its_own_flags_as_words() {
+    let on_cloud = |settings| Plan { instance: "hcloud://42".parse().ok(), ..control_plane(settings) };
+    assert_eq!(on_cloud(json!({})).kubelet_config(None).unwrap()["providerID"], Value::Null);
+    let flags = json!({ "image-credential-provider-bin-dir": "/opt/bin" });
+    let mut plan = on_cloud(json!({ "cloud-provider": "External", "components": { "kubelet-flags": flags } }));
+    plan.config.components.kubelet_flags.0.insert("x".to_owned(), "a\" --b".to_owned().into());
+    assert_eq!(plan.kubelet_config(None).unwrap()["providerID"], "hcloud://42");
+    let flags = plan.kubelet_flags();
+    assert!(flags.ends_with(" --cloud-provider=external --image-credential-provider-bin-dir=/opt/bin\"\n"), "{flags}");
+
+    for (flag, remedy) in [("x", "no spaces"), ("node_ip", "`address`"), ("read-only-port", "set `readOnlyPort`")] {
+        plan.config.components.kubelet_flags.0 = [(flag.to_owned(), "a b".to_owned().into())].into();
+        assert!(plan.component_faults()[0].contains(remedy), "{flag}");
     }
 }

@@ -11,7 +11,10 @@ use super::{
     drain::Purpose,
     objects::{Metadata, Node, Pod},
 };
-use crate::values::problem::{Code, Problem};
+use crate::values::{
+    cloud::UNINITIALIZED_TAINT,
+    problem::{Code, Problem},
+};
 
 /// How long a pod without a failure may spend on one step of starting. An emulated machine needs most of this.
 const START_SECONDS: i64 = 180;
@@ -57,7 +60,11 @@ pub struct ClusterHealth<'a> {
 impl ClusterHealth<'_> {
     pub fn problems(&self) -> Vec<Problem> {
         let leaders = ELECTED.into_iter().filter_map(|component| self.leader(component));
-        let nodes = self.objects.nodes.iter().flat_map(|node| self.conditions(node).into_iter().chain(cordon(node)));
+        let nodes = self
+            .objects
+            .nodes
+            .iter()
+            .flat_map(|node| self.conditions(node).into_iter().chain(cordon(node)).chain(self.uninitialized(node)));
         leaders.chain(self.dns()).chain(self.kube_proxy().filter(|_| self.wants_kube_proxy)).chain(nodes).collect()
     }
 
@@ -179,6 +186,14 @@ impl ClusterHealth<'_> {
         let remedy = "See `kubectl describe daemonset,pods -n kube-system -l k8s-app=kube-proxy`";
         let problem = Problem::new(Code::KubeProxyMissing, cause, remedy).about("kube-proxy");
         (!reasons.is_empty()).then(|| downgrade_if_starting(is_starting, problem))
+    }
+
+    fn uninitialized(&self, node: &Node) -> Option<Problem> {
+        let name = node.spec.taints.iter().any(|taint| taint.key == UNINITIALIZED_TAINT).then(|| node.name())?;
+        let cause = format!("no cloud controller has set up the Node {name}, which takes no pods until then");
+        let remedy = "Run your cloud's controller manager, and read its log; or remove `cloud-provider`";
+        let problem = Problem::new(Code::NodeUninitialized, cause, remedy).about(name);
+        Some(downgrade_if_starting(self.is_young(&node.metadata), problem))
     }
 
     fn conditions(&self, node: &Node) -> Vec<Problem> {

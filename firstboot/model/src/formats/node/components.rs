@@ -28,6 +28,9 @@ pub struct Components {
     pub etcd: EtcdFlags,
     /// Fields of a `KubeletConfiguration`.
     pub kubelet: Map<String, Value>,
+    /// kubelet's flags that have no field, such as those for image credential providers.
+    #[serde(skip_serializing_if = "Flags::is_empty")]
+    pub kubelet_flags: Flags,
 }
 
 /// Your own settings for the Kubernetes components and etcd, on every node.
@@ -41,15 +44,18 @@ pub struct ClusterComponents {
     etcd: EtcdFlags,
     /// Fields of a `KubeletConfiguration`.
     kubelet: Map<String, Value>,
+    /// kubelet's flags that have no field, such as those for image credential providers.
+    #[serde(skip_serializing_if = "Flags::is_empty")]
+    kubelet_flags: Flags,
     #[serde(skip_serializing_if = "KubeProxy::is_default")]
     pub kube_proxy: KubeProxy,
 }
 
 impl From<ClusterComponents> for Components {
     fn from(
-        ClusterComponents { api_server, controller_manager, scheduler, etcd, kubelet, .. }: ClusterComponents,
+        ClusterComponents { api_server, controller_manager, scheduler, etcd, kubelet, kubelet_flags, .. }: ClusterComponents,
     ) -> Self {
-        Self { api_server, controller_manager, scheduler, etcd, kubelet }
+        Self { api_server, controller_manager, scheduler, etcd, kubelet, kubelet_flags }
     }
 }
 
@@ -102,6 +108,7 @@ impl Components {
         self.api_server.overlay(&overrides.api_server);
         self.controller_manager.overlay(&overrides.controller_manager);
         self.scheduler.overlay(&overrides.scheduler);
+        self.kubelet_flags.overlay(&overrides.kubelet_flags);
         self.etcd.0.extend(overrides.etcd.0.clone());
         for (key, value) in &overrides.kubelet {
             merge_json(self.kubelet.entry(key).or_insert(Value::Null), value);

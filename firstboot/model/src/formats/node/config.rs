@@ -14,6 +14,7 @@ use crate::{
         snapshot::{Offsite, Schedule},
     },
     values::{
+        cloud::CloudProvider,
         digest::Digest,
         file_name::FileName,
         founding_policy::FoundingPolicy,
@@ -90,6 +91,9 @@ pub struct NodeConfig {
     /// Only nodes with kubelet get this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<Profile>,
+    /// Only nodes with kubelet get this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cloud_provider: Option<CloudProvider>,
     /// The number of nodes without etcd, if all nodes are declared. Only etcd nodes get it: once that many nodes have
     /// reported to them, they need not wait for more.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -70,9 +70,18 @@ fn is_same_flag(one: &str, other: &str) -> bool {
 }
 
 impl Flags {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Whether a value is a false boolean, as Go parses it.
     pub fn is_off(value: &str) -> bool {
         ["0", "f", "false"].iter().any(|word| value.eq_ignore_ascii_case(word))
+    }
+
+    /// Whether a value passes unchanged through a systemd environment file, and the splitting of its variable.
+    pub fn is_one_word(value: &str) -> bool {
+        !value.contains(|it: char| it.is_whitespace() || it.is_control() || "\"'`\\$".contains(it))
     }
 
     fn values(&self, name: &str) -> impl Iterator<Item = &str> {

@@ -8,6 +8,7 @@ use x509_parser::{certificate::X509Certificate, extensions::GeneralName, parse_x
 
 use super::certificate::{AUTHORITY_LIFETIME, Error, Identity, Subject, inspect};
 use crate::values::{
+    cloud::is_ec2_instance,
     credential_role::CredentialRole,
     labels::{Labels, Taint},
     name::{Host, Name},
@@ -67,12 +68,15 @@ impl Holder {
         }
     }
 
-    /// Whether a node with this name may use the credential.
+    /// Whether a node with this name may use the credential. The workers of a pool are `POOL-*` or `INSTANCE.POOL`.
     pub fn covers(&self, node: &Name) -> bool {
         match self {
             Self::Operator | Self::Delegate { .. } => false,
             Self::Node { name, .. } => name == node,
-            Self::Pool { name } => node.as_str().starts_with(&format!("{name}-")),
+            Self::Pool { name } => match node.as_str().split_once('.') {
+                Some((instance, pool)) => is_ec2_instance(instance) && pool == name.as_str(),
+                None => node.as_str().starts_with(&format!("{name}-")),
+            },
         }
     }
 

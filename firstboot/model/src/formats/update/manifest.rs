@@ -11,6 +11,7 @@ use sha2::{Digest as _, Sha256};
 use crate::{
     formats::{image::Image, volume::Volume},
     values::{
+        architecture::Architecture,
         digest::Digest,
         name::Name,
         problem::{Code, Problem},
@@ -34,7 +35,7 @@ pub struct Release {
     /// See [`Image::os`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub os: Option<Digest>,
-    pub architecture: String,
+    pub architecture: Architecture,
     pub kubernetes: Version,
     pub etcd: Version,
     /// All names of the baked container images.
@@ -78,7 +79,7 @@ impl Release {
             name: image.name.clone(),
             id: image.id,
             os: image.os,
-            architecture: image.architecture.clone(),
+            architecture: image.architecture,
             kubernetes: image.kubernetes.version,
             etcd: etcd.parse().map_err(|_| format!("etcd's version `{etcd}` is not three numbers"))?,
             containers: image.containers.iter().flat_map(|baked| baked.names.clone()).collect(),
@@ -241,7 +242,7 @@ pub mod tests {
             name: name.parse().unwrap(),
             id,
             os: None,
-            architecture: "amd64".into(),
+            architecture: Architecture::Amd64,
             kubernetes: kubernetes.parse().unwrap(),
             etcd: etcd.parse().unwrap(),
             containers: BTreeSet::new(),

@@ -439,3 +439,19 @@ fn long_chains_deep_multiparts_and_decimal_modes_are_refused_by_name() {
             .contains("leading 0")
     );
 }
+
+#[test]
+fn the_provider_id_has_the_form_of_each_platforms_controller() {
+    let uuid = "83679162-1378-4288-a2d4-70e13ec132aa";
+    for (platform, meta_data, expected) in [
+        (Platform::Ec2, "{instance-id: i-0a, placement: {availability-zone: eu-west-1a}}", "aws:///eu-west-1a/i-0a"),
+        (Platform::Hetzner, "instance-id: 42", "hcloud://42"),
+        (Platform::OpenStack, &format!("uuid: {uuid}"), &*format!("openstack:///{uuid}")),
+        (Platform::OpenStack, "uuid: 0123456789abcdef0123456789abcdef01234567", ""),
+        (Platform::NoCloud, "provider-id: proxmox://east/7", "proxmox://east/7"),
+        (Platform::NoCloud, "instance-id: a", ""),
+    ] {
+        let seed = Seed::parse(&SeedFiles { platform, meta_data: meta_data.into(), ..SeedFiles::default() }).unwrap();
+        assert_eq!(seed.provider_id.map(|id| id.to_string()).unwrap_or_default(), expected);
+    }
+}

@@ -8,11 +8,13 @@ use super::{
     fields::{self, Field, MAX_FAULTS, normalized, short_path},
     scope::{Fault, Scope},
 };
-use crate::values::{paths, ports, releases::Kubernetes, roles::Role, version::Minor};
+use crate::{
+    formats::node::{FlagValues, Flags},
+    values::{paths, ports, releases::Kubernetes, roles::Role, version::Minor},
+};
 
 const FIELDS: &str = include_str!("kubelet-fields.txt");
-const DROP_IN: &str =
-    "add it to `ExecStart` in a drop-in under /etc/systemd/system/kubelet.service.d, with `write_files`";
+const AS_FLAG: &str = "move it to `components.kubelet-flags`";
 
 /// The kubelet flags that have no field of the same name, each with what to do instead.
 const FLAGS: [(&str, &str); 22] = [
@@ -33,11 +35,11 @@ const FLAGS: [(&str, &str); 22] = [
     ("cert-dir", "remove it, since kimg issues the certificates"),
     ("pod-infra-container-image", "remove it, since the pause image is baked"),
     ("root-dir", "mount a disk at /var/lib/kubelet, with `mounts` in `user-data`"),
-    ("config-dir", DROP_IN),
-    ("cloud-provider", DROP_IN),
-    ("cloud-config", DROP_IN),
-    ("image-credential-provider-config", DROP_IN),
-    ("image-credential-provider-bin-dir", DROP_IN),
+    ("config-dir", AS_FLAG),
+    ("cloud-provider", "set `cloud-provider` at the top of the cluster file"),
+    ("config", "set the fields under `components.kubelet`"),
+    ("image-credential-provider-config", AS_FLAG),
+    ("image-credential-provider-bin-dir", AS_FLAG),
 ];
 
 /// The path of every known field, and the first minor version of Kubernetes that has each.
@@ -66,6 +68,22 @@ pub fn faults(kubelet: &Map<String, Value>, scope: &Scope) -> Vec<Fault> {
         Some(Fault { keys: ["kubelet"].into_iter().chain(keys).map(str::to_owned).collect(), message })
     };
     fields::walk(&KNOWN.0, kubelet, &[]).into_iter().filter_map(fault).take(MAX_FAULTS).collect()
+}
+
+/// Checks `kubelet-flags`. A flag would override the field of its name, and so escape the checks of that field.
+pub fn flag_faults(flags: &Flags) -> Vec<Fault> {
+    let fault = |(flag, values): (&String, &FlagValues)| {
+        let is_same = |other: &str| normalized(other) == normalized(flag);
+        let remedy = FLAGS.iter().find(|(known, remedy)| is_same(known) && *remedy != AS_FLAG).map(|(_, it)| it);
+        let message = match (remedy, KNOWN.0.iter().find(|field| is_same(field))) {
+            (Some(remedy), _) => format!("`{flag}` cannot be given as a flag; {remedy}"),
+            (_, Some(field)) => format!("`{flag}` has a field; set `{field}` under `components.kubelet`"),
+            _ if values.iter().all(Flags::is_one_word) => return None,
+            _ => format!("`{flag}` would not reach kubelet unchanged; use no spaces, quotes, backslashes or `$`"),
+        };
+        Some(Fault { keys: vec!["kubelet-flags".to_owned(), flag.clone()], message })
+    };
+    flags.0.iter().filter_map(fault).take(MAX_FAULTS).collect()
 }
 
 fn is_near_a_known_name(keys: &[&str]) -> bool {

@@ -11,6 +11,7 @@ impl Scope<'_> {
     pub fn faults(&self, components: &Components) -> Vec<Fault> {
         let mut faults = flags::faults(components, self.cluster);
         faults.extend(kubelet::faults(&components.kubelet, self));
+        faults.extend(kubelet::flag_faults(&components.kubelet_flags));
         faults.retain(|fault| fault.keys.first().is_some_and(|component| runs(self.roles, component)));
         faults
     }

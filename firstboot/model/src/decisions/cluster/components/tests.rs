@@ -46,7 +46,7 @@ fn a_misspelt_kubelet_field_is_refused_with_the_nearest_name() {
         (json!({ "logging.verbosity": 2 }), "without quotes"),
         (json!({ "zzz": 2 }), "`KubeletConfiguration`"),
         (json!({ "node-labels": "a=b" }), "set `labels`"),
-        (json!({ "cloudProvider": "external" }), "drop-in"),
+        (json!({ "cloudProvider": "external" }), "at the top of the cluster file"),
     ] {
         assert_refused(json!({ "kubelet": kubelet }), remedy);
     }

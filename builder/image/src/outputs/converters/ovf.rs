@@ -7,7 +7,8 @@ use kimg_base::{hashing::Pin, size::Size};
 use kimg_model::values::digest::Digest;
 
 use super::{
-    parts::{RawDisk, fill, write_member},
+    appliance::{fill, pack, write_member},
+    raw_disk::RawDisk,
     vmdk,
 };
 
@@ -25,7 +26,7 @@ pub struct Hardware {
     more: &'static str,
 }
 
-pub const VMWARE: Hardware = Hardware {
+const VMWARE: Hardware = Hardware {
     system_type: "vmx-15",
     controller: (6, "VirtualSCSI"),
     card: "VmxNet3",
@@ -35,6 +36,10 @@ pub const VMWARE: Hardware = Hardware {
 
 pub const VIRTUALBOX: Hardware =
     Hardware { system_type: "virtualbox-2.2", controller: (20, "AHCI"), card: "virtio-net", network: "NAT", more: "" };
+
+pub fn ova(input: RawDisk, folder: &Path, path: &Path) -> Result<()> {
+    pack(&package(input, &VMWARE, input.image.name.as_str(), folder)?, path)
+}
 
 /// Writes files whose names start with `stem`, and returns them in the order that an importer reads them.
 pub fn package(input: RawDisk, hardware: &Hardware, stem: &str, folder: &Path) -> Result<Vec<PathBuf>> {
@@ -49,10 +54,10 @@ pub fn package(input: RawDisk, hardware: &Hardware, stem: &str, folder: &Path) -
     let ovf = fill(
         TEMPLATE,
         &[
-            ("NAME", input.name),
+            ("NAME", &input.image.name),
             ("DISK_FILE", &disk_name),
             ("DISK_FILE_SIZE", &disk.size),
-            ("DISK_CAPACITY", &input.layout.virtual_size()),
+            ("DISK_CAPACITY", &input.layout.virtual_size),
             ("SYSTEM_TYPE", &hardware.system_type),
             ("CONTROLLER_CLASS", &hardware.controller.0),
             ("CONTROLLER", &hardware.controller.1),

@@ -3,21 +3,15 @@
 use std::{os::unix::fs::FileExt, path::Path};
 
 use anyhow::{Context, Result};
-use kimg_base::program::{self, QEMU_IMG};
 
-use super::parts::RawDisk;
+use super::raw_disk::RawDisk;
 
 /// qemu-img puts the text that describes the disk in the second sector, with room to spare.
 const DESCRIPTOR_OFFSET: u64 = 512;
 const DESCRIPTOR_ROOM: usize = 2048;
 
 pub fn write(input: RawDisk, path: &Path) -> Result<()> {
-    // Create the disk at its full size first, because this kind of VMDK cannot be enlarged.
-    let options = "subformat=streamOptimized,adapter_type=lsilogic";
-    let size = input.layout.virtual_size().to_string();
-    program::run(QEMU_IMG.command()?.args(["create", "-f", "vmdk", "-o", options]).arg(path).arg(size))?;
-    let convert = ["convert", "-n", "--target-is-zero", "-f", "raw", "-O", "vmdk"];
-    program::run(QEMU_IMG.command()?.args(convert).args([input.raw, path]))?;
+    input.convert("vmdk", "subformat=streamOptimized,adapter_type=lsilogic", path)?;
     fix_content_id(path)
 }
 
