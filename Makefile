@@ -2,11 +2,16 @@
 CLOUD_INIT_NEEDS := $(addprefix python3-,configobj jinja2 jsonpatch jsonschema netifaces oauthlib requests yaml)
 # Debian and Ubuntu package names. `image` needs the first list; `kimg up` the second; the tests all three.
 BUILD_PACKAGES := ca-certificates debian-archive-keyring gcc libc6-dev mmdebstrap qemu-utils uidmap xorriso
-LAB_PACKAGES := iproute2 nftables openssh-client ovmf qemu-system-x86 runc seabios slirp4netns
+VM_PACKAGES := $(if $(filter aarch64,$(shell uname -m)),qemu-efi-aarch64 qemu-system-arm,ovmf qemu-system-x86 seabios)
+LAB_PACKAGES := iproute2 nftables openssh-client runc slirp4netns $(VM_PACKAGES)
 TEST_PACKAGES := age apt-utils attr busybox cryptsetup-bin curl dosfstools erofs-utils gdisk gpg gpg-agent mtools openssl skopeo umoci \
 	ansible-core dpkg-dev git ipxe-qemu sbsigntool strace python3 $(CLOUD_INIT_NEEDS)
 # Only `test-full` needs these.
-FULL_PACKAGES := dnsmasq-base docker-registry iptables libvirt-clients libvirt-daemon-system libxml2-utils prometheus vagrant vagrant-libvirt virtinst
+FULL_PACKAGES := dnsmasq-base docker-registry genisoimage iptables libvirt-clients libvirt-daemon-system libxml2-utils prometheus vagrant vagrant-libvirt virtinst
+# These compile for arm64, run its programs during a build, and boot it.
+CROSS_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+ARM64_PACKAGES := arch-test qemu-efi-aarch64 qemu-system-arm qemu-user-static
+ARM64 := aarch64-unknown-linux-gnu
 
 RECIPE ?= recipes/default.toml
 BENCH ?= *
@@ -15,10 +20,17 @@ export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,--config 'target."cfg(unix)".runner="sudo --preserve-env=KIMG_BENCH_ROUNDS,KIMG_CACHE,KIMG_SAMPLES,KIMG_OVF_SCHEMA"')
 END_TO_END := cargo test $(AS_ROOT) --locked --workspace --test
 
-.PHONY: bench dist image release test test-full lint unit build-packages test-packages
+.PHONY: agent-arm64 bench dist image release test test-arm64 test-full lint unit build-packages test-packages
 
 release: build-packages
 	cargo build --locked --release -p kimg -p kimg-firstboot
+
+# The agent that an amd64 machine bakes into arm64 images.
+agent-arm64:
+	@scripts/install-missing $(CROSS_PACKAGES)
+	rustup target add $(ARM64)
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc cargo build --locked --release -p kimg-firstboot --target $(ARM64)
+	install -D target/$(ARM64)/release/kimg-firstboot target/release/kimg-firstboot-arm64
 
 image: release
 	target/release/kimg build $(RECIPE)
@@ -34,6 +46,12 @@ test-full: test
 	@scripts/install-missing $(FULL_PACKAGES)
 	cargo test --locked --workspace --lib --bins -- --ignored
 	$(END_TO_END) full -- --test-threads=1
+
+test-arm64: agent-arm64 test-packages
+	@scripts/install-missing $(ARM64_PACKAGES)
+	cargo build --locked --workspace
+	cp target/release/kimg-firstboot-arm64 target/debug
+	$(END_TO_END) full -- --ignored arm64
 
 bench: release test-packages
 	@scripts/install-missing xz-utils

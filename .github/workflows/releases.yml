@@ -11,16 +11,17 @@ permissions:
 
 jobs:
   test:
-    name: Kubernetes ${{ matrix.kubernetes }}
-    runs-on: ubuntu-24.04
+    name: Kubernetes ${{ matrix.kubernetes }} on ${{ matrix.runner }}
+    runs-on: ${{ matrix.runner }}
     timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
         include:
-          - { kubernetes: "1.35", etcd: "3.6", from: "1.34" }
-          - { kubernetes: "1.36", etcd: "3.6", from: "1.35" }
-          - { kubernetes: "1.37", etcd: "3.7", from: "1.36" }
+          - { kubernetes: "1.35", etcd: "3.6", from: "1.34", runner: ubuntu-24.04 }
+          - { kubernetes: "1.36", etcd: "3.6", from: "1.35", runner: ubuntu-24.04 }
+          - { kubernetes: "1.36", etcd: "3.6", from: "1.35", runner: ubuntu-24.04-arm }
+          - { kubernetes: "1.37", etcd: "3.7", from: "1.36", runner: ubuntu-24.04 }
     env:
       KUBERNETES: ${{ matrix.kubernetes }}
       ETCD: ${{ matrix.etcd }}
@@ -43,5 +44,5 @@ jobs:
       - if: always()
         uses: actions/upload-artifact@v7
         with:
-          name: kubernetes-${{ matrix.kubernetes }}
+          name: kubernetes-${{ matrix.kubernetes }}-${{ runner.arch }}
           path: results
