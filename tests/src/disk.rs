@@ -8,7 +8,10 @@ use std::{
 
 use serde_json::Value;
 
-use crate::command::Run;
+use crate::{command::Run, paths::binaries};
+
+/// Debian publishes this Secure Boot key and its passphrase, for tests.
+pub const TEST_KEY: &str = "/usr/share/ovmf/PkKek-1-snakeoil";
 
 /// Runs a shell script in `folder` and returns its output. Any failure fails the test.
 pub fn shell(folder: &Path, script: &str) -> String {
@@ -61,6 +64,15 @@ impl Built {
              iflag=skip_bytes,count_bytes oflag=seek_bytes conv=notrunc status=none",
             self.file("raw")
         )
+    }
+
+    /// Replaces the folder `out` with a signed copy.
+    pub fn sign_with_test_key(&self, out: &Path) -> Self {
+        let key = format!("--key <(openssl pkey -passin pass:snakeoil -in {TEST_KEY}.key) --cert {TEST_KEY}.pem");
+        let (kimg, signed) = (binaries().join("kimg"), out.display());
+        let sign = format!("'{0}' sign . {key} --out '{signed}'; '{0}' verify '{signed}'", kimg.display());
+        shell(&self.dir, &format!("rm -rf '{signed}'; {sign}"));
+        Self::open(out)
     }
 
     pub fn slot_uuid(&self) -> String {

@@ -4,7 +4,7 @@ use std::{fs, sync::LazyLock};
 
 use kimg_tests::{Run, assert_contains, default_image, disk::Built, images, kimg};
 
-use super::machine::{Firmware, Machine};
+use super::machine::{Firmware, Machine, VIRTIO_DISK};
 
 const POWER_OFF: &str = "reboot: Power down";
 
@@ -105,10 +105,28 @@ fn verity_catches_a_flipped_byte_and_the_machine_restarts() {
     assert_contains(&console, "cannot boot: the root file system on /dev/vda3 is damaged");
 }
 
-fn tries_a_slot_once_and_falls_back(firmware: Firmware) {
+fn with_both_slots(firmware: Firmware) -> Machine {
     let machine = Machine::new(&OLD, firmware);
     machine.shell("truncate -s 6G disk.raw; sgdisk -e disk.raw; sgdisk -n 4:0:+1G disk.raw");
     machine.fill_slot_b(&NEW);
+    machine
+}
+
+#[test]
+fn a_frozen_trial_is_ended_by_the_watchdog_and_falls_back() {
+    let machine = with_both_slots(Firmware::Bios);
+    // With no device, the kernel's timer stands in.
+    for (frozen, watchdog) in [("kernel", "-device i6300esb"), ("systemd", "")] {
+        machine.choose_slots("a", "b");
+        let devices = format!("{VIRTIO_DISK} {watchdog} -action reboot=reset -smbios type=1,serial=freeze-{frozen}");
+        let console = machine.boot_with(&devices, "verified root on /dev/vda3");
+        assert_contains(&console, "verified root on /dev/vda4");
+        assert_eq!(reported(&console, "frozen"), frozen);
+    }
+}
+
+fn tries_a_slot_once_and_falls_back(firmware: Firmware) {
+    let machine = with_both_slots(firmware);
     let boot = || machine.boot_until("verified root on /dev/vda");
 
     machine.choose_slots("a", "b");

@@ -72,6 +72,13 @@ impl Machine {
         shell(self.folder.path(), script)
     }
 
+    /// Returns a command that runs on the host, in that folder.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.folder);
+        command
+    }
+
     /// Like [`Self::boot_with`], with `disk.raw` as a virtio disk and no network.
     pub fn boot_until(&self, awaited_text: &str) -> String {
         self.boot_with(VIRTIO_DISK, awaited_text)
@@ -102,11 +109,11 @@ impl Machine {
     }
 
     fn qemu(&self, devices: &str) -> Command {
-        let mut qemu = Command::new("qemu-system-x86_64");
+        let mut qemu = self.command("qemu-system-x86_64");
         // With two emulated CPUs, one can trip over code that the kernel is patching on the other.
         let hardware = "-nodefaults -machine q35 -accel tcg -smp 1 -m 1024 -nic none \
-            -display none -no-reboot -serial file:console -device virtio-rng-pci";
-        qemu.args(hardware.split_whitespace()).current_dir(&self.folder).stdin(Stdio::null());
+            -display none -action reboot=shutdown -serial file:console -device virtio-rng-pci";
+        qemu.args(hardware.split_whitespace()).stdin(Stdio::null());
         qemu.args(emulation::arguments(self.folder.path()).split_whitespace()).args(devices.split_whitespace());
         if let Some(variant) = self.firmware.ovmf_variant() {
             let code = format!("if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M{variant}.fd");

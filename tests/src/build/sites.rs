@@ -23,6 +23,11 @@ pub struct Sites<'a> {
 }
 
 impl<'a> Sites<'a> {
+    /// Serves these images, and the programs under `programs/` once they are published.
+    pub fn new(project: &'a Project, images: Layout) -> Self {
+        Self { project, images }
+    }
+
     pub fn with_fakes(project: &'a Project) -> Self {
         project.sh(FAKE_PROGRAMS).succeeds();
         let images = Layout::new(&project.path("layout"));
@@ -45,7 +50,11 @@ impl<'a> Sites<'a> {
 
     /// Adds releases to the mirror. `releases` lists pairs of a site and a version, separated by spaces.
     pub fn publish(&self, releases: &str) {
-        self.project.sh(PUBLISH).arg("publish").args(releases.split_whitespace()).succeeds();
+        self.publish_for("amd64", releases);
+    }
+
+    pub fn publish_for(&self, architecture: &str, releases: &str) {
+        self.project.sh(PUBLISH).args(["publish", architecture]).args(releases.split_whitespace()).succeeds();
     }
 
     pub fn answer(&self) -> impl Fn(&super::server::Request) -> Reply + Send + Sync + 'static {

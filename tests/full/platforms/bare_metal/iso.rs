@@ -64,3 +64,12 @@ fn the_installer_has_the_firmware_of_its_drivers() {
         assert_contains(&files, file);
     }
 }
+
+#[test]
+fn the_generic_kernel_finds_microcode_at_the_start_of_its_initrd() {
+    let unpack = format!("mcopy -i {}@@2M ::kimg/a/initrd .; busybox cpio -t <initrd", IMAGE.file("raw"));
+    let early = shell(scratch().path(), &unpack);
+    for vendor in ["GenuineIntel", "AuthenticAMD"] {
+        assert_contains(&early, &format!("kernel/x86/microcode/{vendor}.bin\n"));
+    }
+}

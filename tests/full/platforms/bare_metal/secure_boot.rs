@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use kimg_tests::{
-    Run, assert_contains, binaries,
-    disk::{Built, shell},
+    Run, assert_contains,
+    disk::{Built, TEST_KEY, shell},
     images, kimg, scratch,
 };
 
@@ -14,18 +14,10 @@ use super::{
 };
 use crate::platforms::machine::{ESP, Firmware, Machine, VIRTIO_DISK};
 
-/// Debian publishes this key and its passphrase, for tests.
-const TEST_KEY: &str = "/usr/share/ovmf/PkKek-1-snakeoil";
 const REFUSED: &str = "Access Denied";
 
 /// The shared image, signed once in each run.
-static SIGNED: LazyLock<Built> = LazyLock::new(|| {
-    let (kimg, image, folder) = (binaries().join("kimg"), &IMAGE.dir, images().join("metal"));
-    let key = format!("--key <(openssl pkey -passin pass:snakeoil -in {TEST_KEY}.key) --cert {TEST_KEY}.pem");
-    let sign = format!("'{0}' sign '{1}' {key} --out signed; '{0}' verify signed", kimg.display(), image.display());
-    shell(&folder, &format!("rm -rf signed; {sign}"));
-    Built::open(folder.join("signed"))
-});
+static SIGNED: LazyLock<Built> = LazyLock::new(|| IMAGE.sign_with_test_key(&images().join("metal/signed")));
 
 /// Changes some text in a file of the ESP, and keeps its length.
 fn change(machine: &Machine, file: &str, from: &str, to: &str) {

@@ -1,0 +1,5 @@
+//! Clouds: their disk formats, a mock of Azure, and a stand-in for a cloud controller.
+
+mod azure;
+mod controller;
+mod formats;
