@@ -6,12 +6,12 @@ metadata:
 spec:
   matchConstraints:
     resourceRules:
-      - { apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes] }
+      - { apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [nodes] }
   matchConditions:
     - name: kubelets
       expression: request.userInfo.username.startsWith('system:node:')
   validations:
-    - expression: has(object.spec.providerID) == has(oldObject.spec.providerID)
+    - expression: has(object.spec.providerID) == (oldObject != null && has(oldObject.spec.providerID))
       reason: Forbidden
       message: only a control plane or a cloud controller sets a provider id
 ---

@@ -75,9 +75,7 @@ impl Admission {
             declared: caller.grant.holder.address().map(http::resolve).unwrap_or_default(),
             occupied: peers.chain(others.map(|(_, node)| node.address)).collect(),
             revocations: self.revocations()?,
-            claimed_by: request
-                .provider_id
-                .as_ref()
+            claimed_by: (self.cloud_provider.and(request.provider_id.as_ref()))
                 .and_then(|id| view.census.other_owner_of(id, request.name.as_str()))
                 .cloned(),
             existing_node: existing

@@ -88,8 +88,12 @@ impl Relay {
         };
         // A proxy on the host's network, such as the API server's, must not lend its address to its clients.
         let is_direct = !["x-forwarded-for", "forwarded"].iter().any(|name| request.headers().contains_key(*name));
-        match metadata_access::check(self.platform, request.method().as_str(), request.uri().path())
-            .filter(|_| is_direct)
+        match metadata_access::check(
+            self.platform,
+            request.method().as_str(),
+            request.uri().path_and_query().map_or("", |it| it.as_str()),
+        )
+        .filter(|_| is_direct)
         {
             Some(answer) => (self.forward(request, answer).await).unwrap_or_else(|| {
                 refusal(StatusCode::BAD_GATEWAY, "kimg: the metadata service gave no usable answer\n")

@@ -288,6 +288,15 @@ fn azure_hears_why_a_seed_is_refused_and_then_that_the_machine_is_ready() {
 }
 
 #[test]
+fn azures_disc_is_awaited_early_in_a_boot() {
+    let ((machine, _folder), _user_data, _reports) = on_azure();
+    files::write(machine.path("/proc/uptime"), "9.51 3.00\n", 0o444).unwrap();
+    assert_eq!(code(look(&machine)), "metadata-unreachable");
+    files::write(machine.path("/proc/uptime"), "121.00 3.00\n", 0o444).unwrap();
+    assert!(look(&machine).is_ok());
+}
+
+#[test]
 fn azures_custom_data_outlasts_its_disc_until_user_data_is_set() {
     let ((machine, _folder), user_data, _reports) = on_azure();
     let meta_data = json!({ "passed-over-user-data": Digest::of("") }).to_string().into();

@@ -26,8 +26,8 @@ pub fn start(plan: Arc<Plan>, nodes: Arc<Nodes>, boot_id: String, supervisor: &S
             // The client is made for each watch, because its certificate gets renewed.
             let watched = kubelet::api(machine, &plan)?.watch("/api/v1/nodes", "", |objects| {
                 progress.report(Task::NodeWatch, None);
-                nodes.set_watching(true);
                 nodes.publish(view_of(objects, &mut records, &plan, &boot_id));
+                nodes.set_watching(true);
             });
             nodes.set_watching(false);
             watched.map(|()| None).map_err(|error| {

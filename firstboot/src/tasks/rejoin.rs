@@ -25,6 +25,8 @@ use crate::{
 
 const RECHECK: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The control planes may delete the Node of a pool's worker that has been silent for twice this long.
+const LONG_OUTAGE: Duration = Duration::from_mins(30);
 
 #[derive(Debug, PartialEq)]
 enum Need {
@@ -35,10 +37,17 @@ enum Need {
 
 pub fn start(plan: Arc<Plan>, nodes: Arc<Nodes>, supervisor: &Supervisor) {
     let (mut view, mut pause) = (nodes.view(), RECHECK);
+    let (mut last_listed, mut was_cut_off) = (supervisor.machine.clock.now(), false);
     let longest_pause = (plan.certificate_lifetime().unsigned_abs() / 32).min(LONGEST_PAUSE);
     supervisor.repeat(Task::Join, Duration::ZERO, move |supervisor| {
         view = nodes.next_view(&view, RECHECK);
-        match need(&plan, &view, supervisor) {
+        let now = supervisor.machine.clock.now();
+        match (nodes.is_watching(), nodes.view().census.lists(plan.name.as_str())) {
+            (true, true) => (last_listed, was_cut_off) = (now, false),
+            (false, true) => was_cut_off = now - last_listed > LONG_OUTAGE,
+            (_, false) => {}
+        }
+        match need(&plan, &view, was_cut_off, supervisor) {
             Some(Need::Admission) => supervisor.progress.check(Task::Join, &rejoin(&plan, supervisor)),
             Some(Need::Renewal) => supervisor.progress.check_as_warning(Task::Join, &rejoin(&plan, supervisor)),
             None => {
@@ -52,10 +61,17 @@ pub fn start(plan: Arc<Plan>, nodes: Arc<Nodes>, supervisor: &Supervisor) {
     });
 }
 
-fn need(plan: &Plan, view: &View, Supervisor { machine, progress, .. }: &Supervisor) -> Option<Need> {
-    // A Node that is deleted while its machine runs stays deleted until the next boot, as with kubeadm.
+fn need(
+    plan: &Plan,
+    view: &View,
+    was_cut_off: bool,
+    Supervisor { machine, progress, .. }: &Supervisor,
+) -> Option<Need> {
+    // A Node that is deleted while its machine runs stays deleted until the next boot, as with kubeadm, unless the
+    // machine only seemed to be gone.
     let is_missing = view.own.is_some() && !view.census.lists(plan.name.as_str());
-    let lacks_node = view.is_unadmitted(&plan.name) || is_missing && progress.status().stage != Stage::Ready;
+    let lacks_node =
+        view.is_unadmitted(&plan.name) || is_missing && (was_cut_off || progress.status().stage != Stage::Ready);
     if lacks_node || !admitted::as_planned(machine, plan) {
         return Some(Need::Admission);
     }
@@ -97,13 +113,14 @@ mod tests {
         let (unknown, no_node) =
             (View::default(), View { own: Some(Readiness::Not(String::new())), ..View::default() });
         certify(&node, &plan);
-        assert_eq!(need(&plan, &unknown, &node), Some(Need::Admission));
+        assert_eq!(need(&plan, &unknown, false, &node), Some(Need::Admission));
         admitted::record(&node.machine, &plan).unwrap();
-        assert_eq!([&unknown, &no_node].map(|view| need(&plan, view, &node)), [None, Some(Need::Admission)]);
+        assert_eq!([&unknown, &no_node].map(|view| need(&plan, view, false, &node)), [None, Some(Need::Admission)]);
         node.progress.enter(Stage::Ready);
-        assert_eq!(need(&plan, &no_node, &node), None);
+        assert_eq!(need(&plan, &no_node, false, &node), None);
+        assert_eq!(need(&plan, &no_node, true, &node), Some(Need::Admission));
         node.clock.sleep(plan.certificate_lifetime().unsigned_abs().mul_f64(0.6));
-        assert_eq!(need(&plan, &no_node, &node), Some(Need::Renewal));
+        assert_eq!(need(&plan, &no_node, false, &node), Some(Need::Renewal));
     }
 
     #[test]

@@ -34,8 +34,10 @@ const AZURE_FACTS: [&str; 11] = [
 ];
 const SECRET_KEYS: [&str; 4] = ["userData", "customData", "admin_pass", "random_seed"];
 
-/// Returns `None` if the request is refused. `path` has no query.
-pub fn check(platform: Platform, method: &str, path: &str) -> Option<Answer> {
+/// Returns `None` if the request is refused.
+pub fn check(platform: Platform, method: &str, path_and_query: &str) -> Option<Answer> {
+    // A query could make a listing of the root recursive.
+    let path = path_and_query.split('?').next().filter(|path| *path != "/" || path_and_query == "/")?;
     let steps = Vec::from_iter(path.strip_prefix('/')?.split_terminator('/'));
     // No server can read such a path as another.
     let is_plain = |step: &&str| {
@@ -92,11 +94,11 @@ mod tests {
         (
             Platform::Gce,
             "/ /computeMetadata/v1/instance/service-accounts/a@b.c/token /computeMetadata/v1/project/project-id",
-            "/computeMetadata/v1/ /computeMetadata/v1/instance/ /computeMetadata/v1/instance/attributes/user-data",
+            "/?recursive=true /computeMetadata/v1/ /computeMetadata/v1/instance/ /computeMetadata/v1/instance/attributes/user-data",
         ),
         (
             Platform::Azure,
-            "/metadata/identity/oauth2/token /metadata/instance/compute/zone",
+            "/metadata/identity/oauth2/token?resource=https://a/ /metadata/instance/compute/zone",
             "/metadata/instance/compute/userData /metadata/instance/compute/userdata /machine //metadata/instance",
         ),
         (Platform::OpenStack, "/openstack/latest/network_data.json", "/openstack/latest/user_data /latest/user-data"),

@@ -39,9 +39,17 @@ pub struct ProviderId(String);
 impl ProviderId {
     const MAX_LENGTH: usize = 1024;
 
-    /// Whether the two name one machine. Azure's ids ignore letter case.
+    /// Whether the two name one machine, however they are spelt. Azure's ids ignore letter case.
     pub fn is_same_machine(&self, other: &Self) -> bool {
-        self.0.eq_ignore_ascii_case(&other.0)
+        self.significant_steps() == other.significant_steps()
+    }
+
+    /// Most controllers find a machine by the last step alone, and ignore the zone or project before it.
+    fn significant_steps(&self) -> Vec<String> {
+        let (scheme, path) = self.0.split_once("://").unwrap_or(("aws", &self.0));
+        let mut steps = Vec::from_iter(path.split('/').filter(|step| !step.is_empty()).map(str::to_ascii_lowercase));
+        let is_by_last = ["aws", "gce", "hcloud", "openstack"].iter().any(|it| it.eq_ignore_ascii_case(scheme));
+        if is_by_last { steps.split_off(steps.len().saturating_sub(1)) } else { steps }
     }
 
     pub fn ec2_instance(&self) -> Option<&str> {
@@ -71,3 +79,16 @@ impl fmt::Display for ProviderId {
 }
 
 crate::serde_as_text!(ProviderId);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_spelling_of_an_id_is_the_same_machine() {
+        let is_same =
+            |one: &str, other: &str| one.parse::<ProviderId>().unwrap().is_same_machine(&other.parse().unwrap());
+        assert!(["aws:////i-0a", "i-0a", "aws:///other/I-0A/"].iter().all(|id| is_same("aws:///zone/i-0a", id)));
+        assert!(!is_same("aws:///zone/i-0a", "aws:///zone/i-0b") && !is_same("azure:///one/3", "azure:///other/3"));
+    }
+}

@@ -3,10 +3,13 @@
 mod report;
 mod xml;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use kimg_model::{
     cloud_init::seed::{Platform, SeedFiles, decode_base64},
-    values::digest::Digest,
+    values::{
+        digest::Digest,
+        problem::{Code, Problem},
+    },
 };
 use serde_json::{Value, json};
 
@@ -20,6 +23,8 @@ use crate::{state::kept_seed, system::machine::Machine};
 
 /// The key in the meta-data with the digest of the user data over which the custom data was preferred.
 const PASSED_OVER: &str = "passed-over-user-data";
+/// How long a boot waits for the disc. Azure takes it away for good once the node has reported ready.
+const DISC_SECONDS: u64 = 120;
 
 pub fn read(service: &mut Service, machine: &Machine) -> Result<SeedFiles> {
     service.set_header("metadata", b"true")?;
@@ -52,7 +57,10 @@ pub fn read(service: &mut Service, machine: &Machine) -> Result<SeedFiles> {
     let custom_data = match kept {
         Some(kept) if has_custom_data(&kept) => kept.user_data,
         Some(_) => Vec::new(),
-        None => custom_data(machine)?,
+        None => match custom_data(machine)? {
+            None if user_data.is_empty() && is_early_in_boot(machine) => bail!(no_disc()),
+            found => found.unwrap_or_default(),
+        },
     };
     if !custom_data.is_empty() {
         (user_data, meta_data[PASSED_OVER]) = (custom_data, digest);
@@ -61,14 +69,25 @@ pub fn read(service: &mut Service, machine: &Machine) -> Result<SeedFiles> {
     Ok(SeedFiles { platform: Platform::Azure, origin, user_data, meta_data, ..SeedFiles::default() })
 }
 
-fn custom_data(machine: &Machine) -> Result<Vec<u8>> {
+fn is_early_in_boot(machine: &Machine) -> bool {
+    let uptime = fs_err::read_to_string(machine.path("/proc/uptime")).unwrap_or_default();
+    uptime.split('.').next().and_then(|seconds| seconds.parse::<u64>().ok()).is_some_and(|it| it < DISC_SECONDS)
+}
+
+fn no_disc() -> Problem {
+    let cause = "the machine has no user data, and Azure's disc with its custom data has not appeared";
+    Problem::new(Code::MetadataUnreachable, cause, "The node keeps looking for two minutes")
+}
+
+/// Returns `None` if there is no disc.
+fn custom_data(machine: &Machine) -> Result<Option<Vec<u8>>> {
     for disc in drive::once_probed(machine, || drive::matching(machine, &|_, file_system| file_system == "udf")) {
         if let Some(file) = disc.with_mounted(machine, &|folder| folder.get("ovf-env.xml"))? {
             let document = String::from_utf8_lossy(&file);
-            return decoded("custom data", xml::text_of(&document, "CustomData")?.unwrap_or_default());
+            return decoded("custom data", xml::text_of(&document, "CustomData")?.unwrap_or_default()).map(Some);
         }
     }
-    Ok(Vec::new())
+    Ok(None)
 }
 
 fn decoded(what: &str, base64: &str) -> Result<Vec<u8>> {

@@ -26,7 +26,7 @@ fn a_worker_takes_its_custom_data_reports_ready_and_joins() {
     let _running = boot(&lab);
     let console = || emulation::console(&lab.path("console"));
 
-    let printed = eventually(600, || containing(console(), "ready after"));
+    let printed = eventually(600, || containing(console(), "ready (after"));
     assert_eq!(fs::read_to_string(lab.path("reports")).unwrap(), "Ready \n");
     assert!(printed.find("reported ready to Azure").unwrap() < printed.find("join (after").unwrap());
     // The machine's clock began an hour behind, and no time server answers.
@@ -36,10 +36,12 @@ fn a_worker_takes_its_custom_data_reports_ready_and_joins() {
     assert_eq!(id, format!("azure://{}", RESOURCE.replace("Shop", "shop")));
 
     let options = "-F none -i key -o BatchMode=yes -o StrictHostKeyChecking=accept-new -o UserKnownHostsFile=hosts";
-    let mut ssh = lab.on_network("ssh");
-    ssh.args(options.split(' ')).args([&format!("kimg@{WORKER}"), "sudo nft list table inet kimg-metadata"]);
+    let on_worker = |script: &str| {
+        lab.on_network("ssh").args(options.split(' ')).args([&format!("kimg@{WORKER}"), script]).succeeds()
+    };
+    on_worker("test $(($(date +%s) - $(cat /sys/class/rtc/rtc0/since_epoch))) -lt 60");
     // No test dials Azure's real addresses, so their rules are only read.
-    assert_contains_all(ssh.succeeds(), &["169.254.169.254", "168.63.129.16"]);
+    assert_contains_all(on_worker("sudo nft list table inet kimg-metadata"), &["169.254.169.254", "168.63.129.16"]);
     pods_get_the_identity_and_never_the_seed(&lab);
 }
 

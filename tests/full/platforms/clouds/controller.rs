@@ -75,6 +75,8 @@ fn it_initialises_a_pools_worker_and_deletes_a_vanished_one() {
     lab.write("provider.yaml", include_str!("credential-provider.yaml"));
     let cluster = format!("{SETTINGS}{}[[pool]]\nname = 'spot'\n", node("cp1", 11, ALL_ROLES));
     lab.declare(default_image(), &cluster, "--driver container --workers 2 --no-start");
+    lab.write("shared.toml", cluster + "components.kubelet.providerID = 'hcloud://1'");
+    assert_contains(lab.kimg("cluster init shared.toml --dir other").fails(), "a provider id of its own");
     lab.kimg("start cp1").succeeds();
     launch(&lab, "spot-1", "ip-10-77-0-253", WORKER.id);
     lab.assert_ready(&["cp1", WORKERS_NODE]);
@@ -86,11 +88,12 @@ fn it_initialises_a_pools_worker_and_deletes_a_vanished_one() {
         "provider-bin-dir=/usr/bin",
     );
 
+    lab.kubectl("wait -n kube-system --for=condition=Available deployment/coredns --timeout=120s").succeeds();
     a_kubelet_cannot_give_itself_an_id(&lab);
     run_controllers(&lab, &[CONTROL_PLANE, WORKER]);
     lab.assert_pod_traffic("cp1", WORKERS_NODE);
 
-    launch(&lab, "spot-2", "spot-2", &CONTROL_PLANE.id.replace("i-", "I-"));
+    launch(&lab, "spot-2", "spot-2", &CONTROL_PLANE.id.replace("eu-west-1a", ""));
     assert_contains(lab.problem("spot-2", "provider-id-taken", 60).to_string(), "the Node cp1 already has");
     lab.kimg("stop spot-2 --force").succeeds();
     launch(&lab, "spot-2", "web-7", "gce://shop/europe-west1-b/web-7");
@@ -116,5 +119,9 @@ fn it_initialises_a_pools_worker_and_deletes_a_vanished_one() {
 fn a_kubelet_cannot_give_itself_an_id(lab: &Lab) {
     let patch = json!({ "spec": { "providerID": "aws:///eu-west-1a/i-000000ff" } });
     let as_kubelet = format!("patch node cp1 --as=system:node:cp1 --as-group=system:nodes --patch {patch}");
-    assert_contains(lab.kubectl(&as_kubelet).fails(), "only a control plane or a cloud controller");
+    let node = json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": "spot-9" }, "spec": patch["spec"] });
+    lab.write("node.json", node.to_string());
+    for request in [&as_kubelet, "create --as=system:node:spot-9 --as-group=system:nodes --filename node.json"] {
+        assert_contains(lab.kubectl(request).fails(), "only a control plane or a cloud controller");
+    }
 }

@@ -230,7 +230,20 @@ impl ClusterFile {
                 let scope = Scope { cluster: Some(self), kubernetes: None, roles };
                 let faults = scope.idle_tables(&own.components).into_iter().chain(scope.faults(&own.components));
                 let against_profile = self.profile.map(|it| it.faults(&own.components)).unwrap_or_default();
-                faults.chain(against_profile).map(move |fault| Mistake::of(fault, &table, "components"))
+                let is_shared = !matches!(table.first(), Some(PathSegment::Key("node")));
+                let shared_id = (self
+                    .cloud_provider
+                    .filter(|_| is_shared)
+                    .and(own.components.kubelet.get("providerID")))
+                .map(|_| Fault {
+                    keys: ["kubelet", "providerID"].map(String::from).into(),
+                    message: "each machine has a provider id of its own; set this on a [[node]], or leave it out"
+                        .to_owned(),
+                });
+                faults
+                    .chain(against_profile)
+                    .chain(shared_id)
+                    .map(move |fault| Mistake::of(fault, &table, "components"))
             });
         found.0.extend(mistakes.take(MAX_COMPONENT_MISTAKES));
     }

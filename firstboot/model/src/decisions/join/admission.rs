@@ -90,11 +90,14 @@ pub fn admit(grant: &Grant, request: &Request, seen: &Observed) -> Result<(), Pr
 fn check_identity(grant: &Grant, request: &Request, seen: &Observed) -> Result<(), Problem> {
     let Request { name, address, .. } = request;
     let is_api_name = seen.cluster.api_names.contains(&Host::Dns(name.to_string()));
+    // EC2's controller would otherwise find another machine by the name.
+    let instance = request.provider_id.as_ref().and_then(ProviderId::ec2_instance);
+    let is_own_instance = name.as_str().split_once('.').is_none_or(|(named, _)| instance == Some(named));
     let (name_fits, address_fits) = match &grant.holder {
         Holder::Operator | Holder::Delegate { .. } => (false, false),
         Holder::Node { name: own, .. } => (own == name, seen.declared.contains(address)),
         pool @ Holder::Pool { .. } => (
-            pool.covers(name) && !is_api_name,
+            pool.covers(name) && !is_api_name && is_own_instance,
             !is_reserved(*address, seen.cluster) && !seen.occupied.contains(address),
         ),
     };

@@ -153,8 +153,12 @@ fn on_a_cloud_a_pool_worker_has_its_instances_name_and_no_other_pools() {
     assert_eq!(name("w1", "hcloud://1").unwrap_err().code.to_string(), "instance-misnamed");
 
     let example = Example::new(json!({}));
-    let is_admitted = |name| refusal(&example, "spot", name, 77, |_| ()).is_none();
-    assert_eq!([on_ec2.as_str(), "i-0123456789abcdef0.gpu", "w1.spot"].map(is_admitted), [true, false, false]);
+    let is_admitted = |name| {
+        let request = Request { provider_id: "aws:///zone/i-0123456789abcdef0".parse().ok(), ..request(name, 77) };
+        refusal_of(&example, "spot", &request, |_| ()).is_none()
+    };
+    assert!(is_admitted(on_ec2.as_str()));
+    assert_eq!(["i-0123456789abcdef0.gpu", "i-0123abcd.spot", "w1.spot"].map(is_admitted), [false; 3]);
     let claim = Request { provider_id: "hcloud://1".parse().ok(), ..request("spot-7", 77) };
     let refusal = refusal_of(&example, "spot", &claim, |seen| seen.claimed_by = Some("w1".to_owned()));
     assert_eq!(refusal.unwrap(), "provider-id-taken");

@@ -12,7 +12,7 @@ use crate::{
         image::{STABLE_COREDNS, STABLE_KUBE_PROXY},
         node::{AddonSettings, DnsSettings},
     },
-    values::{dns::NameServer, json::merge_json, template::fill, yaml},
+    values::{cloud::UNINITIALIZED_TAINT, dns::NameServer, json::merge_json, template::fill, yaml},
 };
 
 /// The start of the line in kubeadm's Corefile that sends all other names to the node's servers.
@@ -39,6 +39,13 @@ impl Plan {
         }
         if object.pointer("/spec/template").is_some() {
             adapt_workload(object, settings);
+        }
+        // A cloud controller may need DNS before it can set up any Node.
+        if self.config.cloud_provider.is_some()
+            && object["metadata"]["name"] == Addon::CoreDns.name()
+            && let Some(Value::Array(tolerations)) = object.pointer_mut("/spec/template/spec/tolerations")
+        {
+            tolerations.push(json!({ "key": UNINITIALIZED_TAINT, "operator": "Exists", "effect": "NoSchedule" }));
         }
         if let Some(Value::String(corefile)) = object.pointer_mut("/data/Corefile") {
             *corefile = self.corefile(corefile, &settings.dns)?;

@@ -60,8 +60,9 @@ impl Plan {
             "tlsPrivateKeyFile": paths::KUBELET_SERVING,
         });
         merge_json(&mut config, &own);
-        if let Some(id) = self.provider_id() {
-            config["providerID"] = json!(id);
+        // Only a control plane may give a Node its id, so kubelet would be refused.
+        if let Some(fields) = config.as_object_mut().filter(|_| self.config.cloud_provider.is_some()) {
+            fields.remove("providerID");
         }
         if self.in_container {
             // In a container, swap and disk belong to the host, so percentages of them say nothing about this node.

@@ -283,13 +283,16 @@ fn the_vip_serves_the_api_servers_range_of_node_ports() {
 }
 
 #[test]
-fn kubelet_gets_the_providers_id_only_with_a_cloud_provider_and_its_own_flags_as_words() {
+fn a_node_has_its_instances_id_only_with_a_cloud_provider_and_kubelet_gets_its_flags_as_words() {
     let on_cloud = |settings| Plan { instance: "hcloud://42".parse().ok(), ..control_plane(settings) };
-    assert_eq!(on_cloud(json!({})).kubelet_config(None).unwrap()["providerID"], Value::Null);
+    assert_eq!(on_cloud(json!({})).provider_id(), None);
     let flags = json!({ "image-credential-provider-bin-dir": "/opt/bin" });
     let mut plan = on_cloud(json!({ "cloud-provider": "External", "components": { "kubelet-flags": flags } }));
     plan.config.components.kubelet_flags.0.insert("x".to_owned(), "a\" --b".to_owned().into());
-    assert_eq!(plan.kubelet_config(None).unwrap()["providerID"], "hcloud://42");
+    assert_eq!(plan.provider_id(), plan.instance);
+    plan.config.components.kubelet.insert("providerID".to_owned(), "hcloud://7".into());
+    assert_eq!(plan.provider_id(), "hcloud://7".parse().ok());
+    assert_eq!(plan.kubelet_config(None).unwrap()["providerID"], Value::Null);
     let flags = plan.kubelet_flags();
     assert!(flags.ends_with(" --cloud-provider=external --image-credential-provider-bin-dir=/opt/bin\"\n"), "{flags}");
 
