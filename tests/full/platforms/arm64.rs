@@ -6,13 +6,14 @@ use kimg_tests::{
     Lab, Run, assert_contains,
     build::{Layer, Layout, Project, Sites, with_sites},
     clusters::{ALL_ROLES, ETCDCTL, node},
-    containing, eventually,
+    containing, eventually, repository,
 };
 use tar::EntryType;
 
 const PROGRAMS: &str = r#"
     packages=busybox-static,containerd,containernetworking-plugins,etcd-client,etcd-server,runc
-    mmdebstrap --quiet --variant=extract --architectures=arm64 --include=$packages forky programs
+    apt-config dump --no-empty Acquire | grep -v -e IndexTargets -e Languages >apt.conf
+    mmdebstrap --quiet --aptopt=apt.conf --variant=extract --architectures=arm64 --keyring="$0" --include=$packages forky programs
     cd programs/usr/bin; printf '#!/bin/sh\nexec sleep infinity\n' >kubelet; echo '#!/bin/sh' >kubectl
     names='pause:1 kube-apiserver:1 kube-controller-manager:1 kube-scheduler:1 kube-proxy:1 coredns:1'
     printf '#!/bin/sh\nprintf "registry.k8s.io/%%s\\n" %s\n' "$names" >kubeadm; chmod +x kube*; echo $names"#;
@@ -23,7 +24,7 @@ const RECIPE: &str = "name = 'test'\narchitecture = 'aarch64'\n\
 #[ignore = "`make test-arm64` runs it"]
 fn an_image_boots_runs_a_baked_container_and_serves_etcd() {
     let project = Project::bare();
-    let names = project.sh(PROGRAMS).succeeds();
+    let names = project.sh(PROGRAMS).arg(repository().join("images/os/debian-keys.asc")).succeeds();
     let images = Layout::new(&project.path("layout"));
     let busybox = fs::read(project.path("programs/usr/bin/busybox")).unwrap();
     let layer = images.layer(&Layer::default().entry(EntryType::Regular, "busybox", 0o755, 0, &busybox).tar(), "");

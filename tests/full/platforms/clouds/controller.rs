@@ -91,7 +91,9 @@ fn it_initialises_a_pools_worker_and_deletes_a_vanished_one() {
     lab.kubectl("wait -n kube-system --for=condition=Available deployment/coredns --timeout=120s").succeeds();
     a_kubelet_cannot_give_itself_an_id(&lab);
     run_controllers(&lab, &[CONTROL_PLANE, WORKER]);
-    lab.assert_pod_traffic("cp1", WORKERS_NODE);
+    lab.serve("near", "cp1", 120);
+    lab.serve("far", WORKERS_NODE, 120);
+    lab.assert_reaches("near", "far", 120);
 
     launch(&lab, "spot-2", "spot-2", &CONTROL_PLANE.id.replace("eu-west-1a", ""));
     assert_contains(lab.problem("spot-2", "provider-id-taken", 60).to_string(), "the Node cp1 already has");
