@@ -8,7 +8,7 @@ use kimg_model::formats::{image::Image, node::NodeConfig, pki::Grant};
 use crate::{
     admission::Admission,
     etcd,
-    kubernetes::{manifests::Manifests, nodes::Nodes},
+    kubernetes::{manifests::Manifests, mesh_source::MeshSource, nodes::Nodes},
     network_policy::Source,
     state::revoked_delegates::Revoked,
     system::supervisor::Supervisor,
@@ -31,6 +31,7 @@ pub struct Agent {
     pub evidence: etcd::Evidence,
     pub admission: OnceLock<Admission>,
     pub manifests: OnceLock<Arc<Manifests>>,
+    pub mesh_source: OnceLock<MeshSource>,
     pub policy_source: OnceLock<Arc<Source>>,
 }
 
@@ -50,6 +51,7 @@ impl Agent {
             evidence: etcd::Evidence::new(machine.clone(), config.expected_callers(machine.clock.utc())),
             admission: OnceLock::new(),
             manifests: OnceLock::new(),
+            mesh_source: OnceLock::new(),
             policy_source: OnceLock::new(),
         }
     }

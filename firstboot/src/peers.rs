@@ -27,6 +27,7 @@ use crate::{
 
 /// Short, so that one unreachable peer does not delay the requests to the others.
 const TIMEOUT: Duration = Duration::from_secs(2);
+const KEEPALIVE: Duration = Duration::from_secs(5);
 
 /// The error of a peer that is reachable, but cannot handle the request yet.
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +40,8 @@ pub struct Peers(Client);
 impl Peers {
     pub fn new(plan: &Plan) -> Result<Self> {
         let builder = http::mutual_tls(&plan.config.trusted_operator_cas().pem(), &plan.config.credential.bundle())?;
+        // A request that waits for a change must notice within seconds that its peer has lost power.
+        let builder = builder.tcp_keepalive(KEEPALIVE).tcp_keepalive_interval(KEEPALIVE / 5).tcp_keepalive_retries(3);
         // A control plane certifies only the address that a request comes from.
         Ok(Self(builder.local_address(plan.address()).connect_timeout(TIMEOUT).build()?))
     }

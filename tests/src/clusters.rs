@@ -52,6 +52,22 @@ impl Lab {
         }
     }
 
+    #[track_caller]
+    pub fn pod_subnet(&self, node: &str) -> String {
+        eventually(60, || {
+            containing(self.kubectl(&format!("get node {node} -o jsonpath={{.spec.podCIDR}}")).attempt()?, "/")
+        })
+    }
+
+    /// Waits until the node has a route to another node's pod subnet, or until it has none.
+    #[track_caller]
+    pub fn assert_route(&self, node: &str, subnet: &str, is_wanted: bool) {
+        eventually(20, || {
+            let routes = self.sh(node, "ip route").attempt()?;
+            if routes.contains(&format!("{subnet} via")) == is_wanted { Ok(()) } else { Err(routes) }
+        });
+    }
+
     /// Adds an admission webhook that calls `url` whenever a ConfigMap is created, and ignores failures.
     #[track_caller]
     pub fn add_webhook(&self, url: &str) {

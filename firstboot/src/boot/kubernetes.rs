@@ -61,7 +61,7 @@ impl Boot<'_> {
         progress.enter(Stage::Kubelet);
         let boot_id = progress.retry(Task::BootId, || machine.boot_id());
         pod_network::start(plan.clone(), agent.nodes.clone(), supervisor);
-        node_watch::start(plan.clone(), agent.nodes.clone(), boot_id, supervisor);
+        node_watch::start(plan.clone(), agent.clone(), boot_id);
         self_report::start(plan.clone(), agent.nodes.clone(), supervisor);
         conditions::start(plan.clone(), agent.nodes.clone(), supervisor);
         progress.until(Task::Readiness, || {

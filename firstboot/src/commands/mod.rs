@@ -24,10 +24,7 @@ pub enum Command {
     /// Join this node to its cluster and keep it healthy. systemd runs this at every boot
     Run,
     /// Print the node's stage, problems and timeline. Fails unless the node is ready and healthy
-    Status {
-        #[arg(long)]
-        json: bool,
-    },
+    Status(status::Options),
     /// Write this node's status, logs and network state to one archive, without secrets
     Support {
         /// The archive to write, or `-` for standard output
@@ -67,7 +64,7 @@ impl Command {
     pub fn run(self) -> Result<bool> {
         match self {
             Self::Run => run::run().map(|()| true),
-            Self::Status { json } => status::print(json),
+            Self::Status(options) => status::print(&options),
             Self::Support { file } => support::write(&file).map(|()| true),
             Self::Reset(options) => reset::run(&options).map(|()| true),
             Self::MakeState { disk, min_sectors } => state_partition::make(&disk, min_sectors).map(|()| true),

@@ -6,14 +6,12 @@ use anyhow::Result;
 use fs_err as fs;
 use ipnet::Ipv4Net;
 use kimg_model::{
-    decisions::{
-        join::{Encryption, PublicKey},
-        plan::{Mesh, WIREGUARD_DEVICE, wireguard_commands},
-    },
+    decisions::plan::{Mesh, WIREGUARD_DEVICE, wireguard_commands},
     values::{
         digest::Digest,
         problem::{Code, Problem},
         secret::Secret,
+        wireguard::{Encryption, PublicKey},
     },
 };
 
@@ -65,12 +63,12 @@ impl WireGuard {
         })
     }
 
-    pub fn make_device(&mut self, own: Ipv4Net) -> Result<()> {
-        let made = network::make_device(WIREGUARD_DEVICE, &wireguard_commands(own), WIREGUARD_COMMANDS);
-        if made.map_err(|error| unavailable(&error, "A container node needs WireGuard in its host's kernel"))? {
-            self.loaded = None;
-        }
-        Ok(())
+    /// Makes the device unless it is there, and returns whether it did.
+    pub fn make_device(&mut self, own: Ipv4Net) -> Result<bool> {
+        let is_new = network::make_device(WIREGUARD_DEVICE, &wireguard_commands(own), WIREGUARD_COMMANDS)
+            .map_err(|error| unavailable(&error, "A container node needs WireGuard in its host's kernel"))?;
+        self.loaded.take_if(|_| is_new);
+        Ok(is_new)
     }
 
     pub fn set_peers(&mut self, mesh: &Mesh) -> Result<()> {

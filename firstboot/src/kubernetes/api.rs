@@ -157,27 +157,15 @@ impl Api {
         })
     }
 
-    /// Calls `changed` with the whole collection, at first and after each event, until the server ends the watch.
-    pub fn watch<T: Object>(
-        &self,
-        collection: &str,
-        selector: &str,
-        mut changed: impl FnMut(&BTreeMap<String, T>),
-    ) -> Result<()> {
+    /// Calls `each` with the whole collection and then with each change, until the server ends the watch.
+    pub fn watch<T: Object>(&self, collection: &str, selector: &str, mut each: impl FnMut(Event<T>)) -> Result<()> {
         let path = format!("{collection}?fieldSelector={selector}");
         let list: List<T> =
             accepted(self.request(Method::GET, &format!("{path}&resourceVersion=0")).send()?)?.json()?;
-        let mut objects = list.items.into_iter().map(|object| (object.key(), object)).collect();
-        changed(&objects);
+        each(Event::Listed(list.items));
         let from = list.metadata["resourceVersion"].as_str().unwrap_or_default();
         // A broken stream is not an error: the next list shows whether the API is really down.
-        for event in self.events(&path, from)?.map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
-            match event {
-                Event::<T>::Added(object) | Event::Modified(object) => objects.insert(object.key(), object),
-                Event::Deleted(object) => objects.remove(&object.key()),
-            };
-            changed(&objects);
-        }
+        self.events(&path, from)?.map_while(|line| serde_json::from_str(&line.ok()?).ok()).for_each(each);
         Ok(())
     }
 
@@ -248,12 +236,26 @@ struct List<T> {
     items: Vec<T>,
 }
 
+/// An event of [`Api::watch`].
 #[derive(Deserialize)]
 #[serde(tag = "type", content = "object", rename_all = "UPPERCASE")]
-enum Event<T> {
-    Added(T),
-    Modified(T),
+pub enum Event<T> {
+    #[serde(rename = "ADDED", alias = "MODIFIED")]
+    Put(T),
     Deleted(T),
+    #[serde(skip)]
+    Listed(Vec<T>),
+}
+
+impl<T: Object> Event<T> {
+    /// Brings `known` up to date. It has what `keep` makes of each object.
+    pub fn apply_to<V>(self, known: &mut BTreeMap<String, V>, keep: impl Fn(T) -> V) {
+        match self {
+            Self::Put(object) => drop(known.insert(object.key(), keep(object))),
+            Self::Deleted(object) => drop(known.remove(&object.key())),
+            Self::Listed(all) => *known = all.into_iter().map(|object| (object.key(), keep(object))).collect(),
+        }
+    }
 }
 
 fn write(request: RequestBuilder) -> Result<Written> {

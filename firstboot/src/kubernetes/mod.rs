@@ -8,6 +8,7 @@ pub mod join;
 pub mod kubelet;
 pub mod leases;
 pub mod manifests;
+pub mod mesh_source;
 pub mod nodes;
 pub mod objects;
 

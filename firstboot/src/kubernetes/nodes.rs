@@ -8,12 +8,15 @@ use std::{
     time::Duration,
 };
 
-use kimg_model::{decisions::join::NodeInventory, values::name::Name};
+use kimg_model::{api::mesh::MeshNodes, decisions::join::NodeInventory, values::name::Name};
 
 /// The parts of the Nodes that the agent acts on. Heartbeats are left out, so that they wake no task.
 #[derive(Clone, Default, PartialEq)]
 pub struct View {
+    /// All Nodes on a control plane, and only its own on a worker.
     pub census: NodeInventory,
+    /// Empty until the API, or on a worker a control plane, has answered.
+    pub mesh: Arc<MeshNodes>,
     /// This node's readiness in this boot, or `None` until the API has answered.
     pub own: Option<Readiness>,
 }

@@ -212,6 +212,11 @@ impl Server {
                     .context("the request is too large or too slow")?,
             ),
         };
+        // This answer comes from memory, so it need not queue behind the joins that cause it.
+        if let (Route::FetchMesh, Some(request)) = (route, &whole) {
+            self.agent.wait_for_newer_mesh(request).await;
+            return self.agent.answer(&caller, route, head.uri.path(), &mut &request[..]);
+        }
         let mut threads = &self.threads;
         if let (Route::FetchPolicy, Some(request)) = (route, &whole) {
             self.agent.wait_for_newer_policy(request).await;

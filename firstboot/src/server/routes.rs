@@ -92,6 +92,7 @@ impl Agent {
             ReportHistory(has_run) => self.evidence.record_call(&caller.grant.holder, has_run)?,
             Join(request) => self.join(caller, &request)?,
             FetchPolicy(request) => self.fetch_policy(caller, &request)?,
+            FetchMesh(request) => self.fetch_mesh(caller, &request)?,
             Revoke(more) => self.revoke(&more)?,
             Exclude(more) => self.etcd_gateway()?.exclude(&more)?,
             ListExclusions(()) => self.etcd_gateway()?.exclusions()?,

@@ -1,6 +1,10 @@
 //! Gives the kernel rules, routes and network devices.
 
-use std::{path::Path, process::Command};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    process::Command,
+};
 
 use anyhow::Result;
 use ipnet::IpNet;
@@ -19,6 +23,39 @@ pub fn batch(program: &str, commands: &str) -> Result<()> {
         command::run_with_input(Command::new(program).args(["-batch", "-"]), commands)?;
     }
     Ok(())
+}
+
+/// What the kernel was last given, so that a change to one node of many runs only the commands for that one.
+#[derive(Default)]
+pub struct Applied {
+    rules: String,
+    commands: BTreeMap<&'static str, String>,
+}
+
+impl Applied {
+    pub fn load_rules(&mut self, rules: String) -> Result<()> {
+        if self.rules != rules {
+            load_rules(&rules)?;
+            self.rules = rules;
+        }
+        Ok(())
+    }
+
+    /// Runs the commands that the last batch for this `purpose` did not have.
+    pub fn batch(&mut self, purpose: &'static str, program: &str, commands: &str) -> Result<()> {
+        batch(program, &new_lines(&self.commands.remove(purpose).unwrap_or_default(), commands))?;
+        self.commands.insert(purpose, commands.to_owned());
+        Ok(())
+    }
+
+    pub fn forget_commands(&mut self) {
+        self.commands.clear();
+    }
+}
+
+fn new_lines(before: &str, now: &str) -> String {
+    let before = BTreeSet::from_iter(before.lines());
+    now.lines().filter(|line| !before.contains(line)).flat_map(|line| [line, "\n"]).collect()
 }
 
 pub fn has_device(name: &str) -> bool {
@@ -45,4 +82,14 @@ pub fn local_interfaces() -> Result<Vec<Interface>> {
         Some(Interface { name: entry.interface_name, address: IpNet::with_netmask(address.into(), mask.into()).ok()? })
     };
     Ok(nix::ifaddrs::getifaddrs()?.filter_map(ipv4).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_commands_that_the_last_batch_lacked_are_run_and_in_their_order() {
+        assert_eq!(new_lines("mtu\nroute a\nroute b\n", "mtu\ndelete a\nroute b\nadd c\n"), "delete a\nadd c\n");
+    }
 }

@@ -106,6 +106,9 @@ tasks! {
     Dns = "dns",
 
     NodeWatch = "api",
+    NodeView = "view of nodes",
+    /// Following a control plane for how the other nodes change.
+    Mesh = "mesh",
     PodNetwork = "pod network",
     PodEncryption = "pod encryption",
     SelfReport = "self-report",

@@ -54,8 +54,8 @@ pub fn start(plan: &Arc<Plan>, nodes: &Arc<Nodes>, etcd: Option<BalancedEtcd>, s
 
 /// Stores the peers that the cluster lists. While the API or etcd does not answer, its last list is kept.
 fn learn(learned: &mut LearnedPeers, view: &View, etcd_voters: Option<BTreeSet<Host>>) {
-    if !view.census.admitted.is_empty() {
-        let control_planes = view.census.admitted.values().filter(|node| node.is_control_plane);
+    if !view.mesh.is_empty() {
+        let control_planes = view.mesh.values().filter(|node| node.is_control_plane);
         learned.control_planes = control_planes.map(|node| Host::Ip(node.address)).collect();
     }
     if let Some(voters) = etcd_voters {
@@ -152,7 +152,7 @@ fn load(machine: &Machine, unit: &str, path: &str, config: String, running: &mut
 
 #[cfg(test)]
 mod tests {
-    use kimg_model::decisions::join::AdmittedNode;
+    use kimg_model::api::mesh::MeshNode;
 
     use super::*;
     use crate::testing::{self, TestNode};
@@ -186,15 +186,14 @@ mod tests {
         assert_eq!([&learned.control_planes, &learned.etcd_members], [&old; 2]);
         let mut view = View::default();
         for (name, host, is_control_plane) in [("cp2", 9, true), ("w1", 2, false)] {
-            let node = AdmittedNode {
+            let node = MeshNode {
                 report: None,
-                provider_id: None,
                 address: [10, 0, 0, host].into(),
                 pod_subnet: None,
                 is_control_plane,
                 is_ready: true,
             };
-            view.census.admitted.insert(name.to_owned(), node);
+            Arc::make_mut(&mut view.mesh).insert(name.to_owned(), node);
         }
         let new = BTreeSet::from(["10.0.0.9".parse().unwrap()]);
         learn(&mut learned, &view, Some(new.clone()));

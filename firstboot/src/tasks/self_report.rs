@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use fs_err as fs;
-use kimg_model::decisions::{
-    join::{Encryption, SelfReport},
-    plan::Plan,
+use kimg_model::{
+    decisions::{join::SelfReport, plan::Plan},
+    values::wireguard::Encryption,
 };
 use serde_json::json;
 

@@ -1,7 +1,8 @@
 //! Reports the containers on this node that crash or cannot pull their image.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
+    convert::identity,
     sync::{Arc, Mutex, PoisonError},
     time::{Duration, SystemTime},
 };
@@ -19,7 +20,7 @@ use kimg_model::{
 use crate::{
     containerd::{Containerd, Crash},
     diagnostics::redaction,
-    kubernetes::{kubelet, nodes::Nodes, objects::Pod},
+    kubernetes::{api::Event, kubelet, nodes::Nodes, objects::Pod},
     system::{
         machine::Machine,
         progress::Progress,
@@ -51,7 +52,12 @@ impl Workloads {
             if nodes.view().own.is_some()
                 && let Ok(api) = kubelet::api(&supervisor.machine, &watcher.plan)
             {
-                api.watch("/api/v1/pods", &selector, |pods| watcher.note_pods(pods.values().collect())).ok();
+                let mut pods = BTreeMap::new();
+                let note = |event: Event<Pod>| {
+                    event.apply_to(&mut pods, identity);
+                    watcher.note_pods(pods.values().collect());
+                };
+                api.watch("/api/v1/pods", &selector, note).ok();
             }
             Next::After(BETWEEN_WATCHES)
         });

@@ -62,14 +62,11 @@ fn a_clone_cannot_take_a_nodes_name(lab: &Lab) {
 }
 
 fn a_deleted_node_loses_its_route(lab: &Lab) {
-    let subnet = lab.kubectl("get node spot-2 --output=jsonpath={.spec.podCIDR}").succeeds();
-    assert_contains(lab.sh("cp1", "ip route").succeeds(), &subnet);
+    let subnet = lab.pod_subnet("spot-2");
+    lab.assert_route("cp1", &subnet, true);
     lab.kimg("stop spot-2 --force").succeeds();
     lab.kubectl("delete node spot-2").succeeds();
-    eventually(20, || {
-        let routes = lab.sh("cp1", "ip route").attempt()?;
-        if routes.contains(&subnet) { Err(routes) } else { Ok(()) }
-    });
+    lab.assert_route("cp1", &subnet, false);
 }
 
 fn a_worker_refuses_a_control_planes_seed(lab: &Lab) {

@@ -6,6 +6,7 @@ mod failover;
 mod health;
 mod joining;
 mod kubespray;
+mod mesh;
 mod monitoring;
 mod online_lab;
 mod plugins;

@@ -9,6 +9,7 @@ pub mod join;
 pub mod login;
 pub mod logs;
 pub mod manifests;
+pub mod mesh;
 pub mod metrics;
 pub mod network_policy;
 pub mod newer_settings;

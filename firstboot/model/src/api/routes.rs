@@ -12,6 +12,7 @@ use super::{
     login::KubernetesLogin,
     logs::{LogPage, LogRequest},
     manifests::{ApplyNow, ManifestObjects, ManifestStatus},
+    mesh::{MeshRequest, MeshUpdate},
     metrics::{MetricsSource, ScrapeTarget},
     network_policy::{PolicyRequest, PolicyUpdate},
     nodes::{Baked, KnownNode},
@@ -134,6 +135,7 @@ routes! {
     Join: Post "/v1/join" by Workers, join::Request => Certificates;
     /// Returns what NetworkPolicy allows the caller's pods, or `None` if the caller has that version already.
     FetchPolicy: Post "/v1/network-policy" by Nodes, PolicyRequest => Option<PolicyUpdate>;
+    FetchMesh: Post "/v1/mesh" by Workers, MeshRequest => MeshUpdate;
 
     /// Returns all revocations, the new ones included.
     Revoke: Post "/v1/revocations" by Owner, Revocations => Revocations;
@@ -217,7 +219,7 @@ mod tests {
             R::FetchRanges,
             R::ReadClock,
         ];
-        let of_nodes = [&of_any_node[..], &[R::GetFoundingRecord, R::Join]].concat();
+        let of_nodes = [&of_any_node[..], &[R::GetFoundingRecord, R::Join, R::FetchMesh]].concat();
         let of_operator = Vec::from_iter(TABLE.iter().map(|row| row.route).filter(|route| !of_nodes.contains(route)));
         let reader = [
             R::Status,
@@ -261,8 +263,8 @@ mod tests {
             (delegate("backup"), backup.clone()),
             (delegate("operator"), [&backup[..], &changes].concat()),
             (Grant::operator(1, OffsetDateTime::now_utc()), of_operator),
-            (example.grant("w1"), [&of_any_node[..], &[R::Join]].concat()),
-            (example.grant("spot"), [&of_any_node[..], &[R::Join]].concat()),
+            (example.grant("w1"), [&of_any_node[..], &[R::Join, R::FetchMesh]].concat()),
+            (example.grant("spot"), [&of_any_node[..], &[R::Join, R::FetchMesh]].concat()),
             (example.grant("cp1"), of_any_node.to_vec()),
             (example.grant("e1"), [&of_any_node[..], &[R::GetFoundingRecord]].concat()),
         ];

@@ -20,6 +20,7 @@ const NOT_THE_UPDATES_FAULT: &[Code] = &[
     Code::SeedExposed,
     Code::DataUnderMount,
     Code::NodeNotRouted,
+    Code::PodSubnetFull,
     Code::PodTrafficPlain,
     Code::RemovalNotEnforced,
     Code::EtcdFull,

@@ -29,4 +29,5 @@ pub mod template;
 pub mod text_type;
 pub mod version;
 pub mod versioned;
+pub mod wireguard;
 pub mod yaml;

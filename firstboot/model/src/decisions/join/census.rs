@@ -10,7 +10,10 @@ use ipnet::Ipv4Net;
 
 use super::{admission::ExistingNode, declared::AdmissionRecord, report::SelfReport};
 use crate::{
-    api::nodes::KnownNode,
+    api::{
+        mesh::{LinkReport, MeshNode, MeshNodes},
+        nodes::KnownNode,
+    },
     decisions::workload::short_list,
     values::{
         cloud::ProviderId,
@@ -21,7 +24,7 @@ use crate::{
 };
 
 /// A Node object as the API lists it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ListedNode {
     pub name: String,
     /// The API server sets this and `created`, so a kubelet cannot forge them.
@@ -133,10 +136,14 @@ impl ListedNode {
 impl NodeInventory {
     /// Classifies `nodes`. If two podCIDRs overlap, the older Node keeps its route, because a podCIDR cannot change
     /// once it is set.
-    pub fn of(mut nodes: Vec<ListedNode>, pod_subnet: Ipv4Net) -> Self {
+    pub fn of<'a>(nodes: impl Iterator<Item = &'a ListedNode> + Clone, pod_subnet: Ipv4Net) -> Self {
+        Self::of_some(nodes.clone().collect(), pod_subnet, nodes.into_iter().any(ListedNode::is_old_control_plane))
+    }
+
+    /// Like [`Self::of`], for a worker, which does not watch the control planes' Nodes.
+    pub fn of_some(mut nodes: Vec<&ListedNode>, pod_subnet: Ipv4Net, has_old_control_plane: bool) -> Self {
         nodes.sort_by(|a, b| (&a.created, &a.name).cmp(&(&b.created, &b.name)));
-        let mut census =
-            Self { has_old_control_plane: nodes.iter().any(ListedNode::is_old_control_plane), ..Self::default() };
+        let mut census = Self { has_old_control_plane, ..Self::default() };
         let mut routed = BTreeMap::new();
         for node in &nodes {
             let (name, address) = (node.name.clone(), node.admitted_address(census.has_old_control_plane));
@@ -161,6 +168,24 @@ impl NodeInventory {
             );
         }
         census
+    }
+
+    /// Returns what every node needs to know of the others. Only encryption depends on a node's readiness and settings.
+    /// While no node has it, they get the fixed values that keep a switch from ending, so that a rollout wakes nobody.
+    pub fn mesh(&self) -> MeshNodes {
+        let is_encrypting =
+            self.admitted.values().any(|node| node.report.as_ref().is_some_and(|it| it.encryption.is_some()));
+        let link_report = |&SelfReport { mtu, generation, is_settled, encryption, .. }: &SelfReport| match is_encrypting
+        {
+            true => LinkReport { mtu, generation, is_settled, encryption },
+            false => LinkReport { mtu, ..LinkReport::default() },
+        };
+        let entry = |(name, node): (&String, &AdmittedNode)| {
+            let AdmittedNode { address, pod_subnet, is_control_plane, .. } = *node;
+            let (is_ready, report) = (node.is_ready || !is_encrypting, node.report.as_ref().map(link_report));
+            (name.clone(), MeshNode { address, pod_subnet, is_control_plane, is_ready, report })
+        };
+        self.admitted.iter().map(entry).collect()
     }
 
     /// Returns an admitted Node other than `name` that has the provider id.
@@ -210,6 +235,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::values::wireguard::{Encryption, PublicKey};
 
     const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 21));
 
@@ -233,7 +259,7 @@ mod tests {
     }
 
     fn census(nodes: &[ListedNode]) -> NodeInventory {
-        NodeInventory::of(nodes.to_vec(), "10.244.0.0/16".parse().unwrap())
+        NodeInventory::of(nodes.iter(), "10.244.0.0/16".parse().unwrap())
     }
 
     #[test]
@@ -298,6 +324,18 @@ mod tests {
             assert_eq!(["w1", "w2"].map(|name| census.admitted[name].pod_subnet.is_some()), [false, true]);
             assert!(census.routing_problem().unwrap().cause.contains(reason), "{claim}");
         }
+    }
+
+    #[test]
+    fn a_rollout_changes_the_mesh_only_where_pod_traffic_is_encrypted() {
+        let mesh = |generation, is_up, encryption| {
+            let report = SelfReport { generation, is_settled: is_up, encryption, ..SelfReport::example() };
+            census(&[ListedNode { is_ready: is_up, report: Some(report), ..admitted("w1", "10.244.1.0/24") }]).mesh()
+        };
+        let encryption = Some(Encryption { key: PublicKey([1; 32]), is_switching: false });
+        assert_eq!(mesh(1, true, None), mesh(2, false, None));
+        assert_ne!(mesh(1, true, encryption), mesh(2, true, encryption));
+        assert_ne!(mesh(1, true, encryption), mesh(1, false, encryption));
     }
 
     proptest! {

@@ -4,6 +4,7 @@
 pub mod admission;
 mod census;
 mod declared;
+mod mesh_log;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -13,5 +14,6 @@ pub use self::{
     admission::{ExistingNode, Observed, admit, certify, check_name_and_version, cloud_node_name, pool_node_name},
     census::{AdmittedNode, ListedNode, NodeInventory},
     declared::AdmissionRecord,
-    report::{Encryption, PublicKey, SelfReport},
+    mesh_log::MeshLog,
+    report::SelfReport,
 };

@@ -1,11 +1,8 @@
 //! What a node says about itself on its Node. Nobody signs it: `docs/security.md` says what a false one can do.
 
-use std::{fmt, str::FromStr};
-
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 
-use crate::values::{digest::Digest, name::Name};
+use crate::values::{digest::Digest, name::Name, wireguard::Encryption};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -23,40 +20,6 @@ pub struct SelfReport {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub encryption: Option<Encryption>,
 }
-
-/// The state of a node that has `pod-encryption`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub struct Encryption {
-    pub key: PublicKey,
-    /// Whether the node got the setting while it ran, and still sends plain traffic to some nodes.
-    pub is_switching: bool,
-}
-
-/// A WireGuard public key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct PublicKey(pub [u8; 32]);
-
-impl FromStr for PublicKey {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        BASE64_STANDARD
-            .decode(text)
-            .ok()
-            .and_then(|bytes| bytes.try_into().ok())
-            .map(Self)
-            .ok_or("this is no WireGuard key")
-    }
-}
-
-impl fmt::Display for PublicKey {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&BASE64_STANDARD.encode(self.0))
-    }
-}
-
-crate::serde_as_text!(PublicKey);
 
 impl SelfReport {
     pub const ANNOTATION: &str = "kimg.local/report";
@@ -79,6 +42,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::values::wireguard::PublicKey;
 
     #[test]
     fn a_report_of_another_boot_is_not_settled_and_a_key_is_only_a_key() {

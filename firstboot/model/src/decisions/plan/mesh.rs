@@ -11,14 +11,13 @@ use std::{
 use ipnet::Ipv4Net;
 
 use crate::{
-    decisions::{
-        join::{AdmittedNode, Encryption, NodeInventory, PublicKey, SelfReport},
-        workload::short_list,
-    },
+    api::mesh::{LinkReport, MeshNode, MeshNodes},
+    decisions::{join::SelfReport, workload::short_list},
     values::{
         ports,
         problem::{Code, Problem},
         secret::Secret,
+        wireguard::{Encryption, PublicKey},
     },
 };
 
@@ -42,7 +41,7 @@ pub struct MeshPeer<'a> {
     pub subnet: Ipv4Net,
     pub address: IpAddr,
     pub link: Link,
-    node: &'a AdmittedNode,
+    node: &'a MeshNode,
 }
 
 pub struct Mesh<'a> {
@@ -58,7 +57,7 @@ impl MeshPeer<'_> {
     }
 }
 
-fn link(own: &SelfReport, peer: Option<&SelfReport>, greeted: &BTreeSet<PublicKey>) -> Link {
+fn link(own: &SelfReport, peer: Option<&LinkReport>, greeted: &BTreeSet<PublicKey>) -> Link {
     let Some(peer) = peer else { return if own.encryption.is_some() { Link::Cut } else { Link::Plain } };
     let plain_if = |allows: bool| if allows { Link::Plain } else { Link::Cut };
     match (own.encryption, peer.encryption) {
@@ -77,14 +76,14 @@ impl<'a> Mesh<'a> {
     pub fn of(
         own: &'a SelfReport,
         own_subnet: Ipv4Net,
-        nodes: &'a NodeInventory,
+        nodes: &'a MeshNodes,
         greeted: &'a BTreeSet<PublicKey>,
     ) -> Self {
-        let peer = |(name, node): (&'a String, &'a AdmittedNode)| {
+        let peer = |(name, node): (&'a String, &'a MeshNode)| {
             let subnet = node.pod_subnet.filter(|subnet| *subnet != own_subnet)?;
             Some(MeshPeer { name, subnet, address: node.address, link: link(own, node.report.as_ref(), greeted), node })
         };
-        Self { own, greeted, peers: nodes.admitted.iter().filter_map(peer).collect() }
+        Self { own, greeted, peers: nodes.iter().filter_map(peer).collect() }
     }
 
     /// Returns the nodes from which VXLAN is accepted. A node that is switching may not have noticed a handshake yet,
@@ -175,9 +174,23 @@ impl<'a> Mesh<'a> {
     }
 }
 
+/// Returns the problem of a node that has no pod subnet, if the other nodes have taken them all.
+pub fn pod_subnet_full(nodes: &MeshNodes, pod_subnet: Ipv4Net) -> Option<Problem> {
+    let size = |subnet: Ipv4Net| 1u64 << (32 - subnet.prefix_len());
+    let taken = Vec::from_iter(nodes.values().filter_map(|node| node.pod_subnet));
+    (taken.iter().copied().map(size).sum::<u64>() >= size(pod_subnet)).then(|| {
+        let cause =
+            format!("this node gets no addresses for pods: {} other Nodes have all of {pod_subnet}", taken.len());
+        let remedy =
+            "Delete the Nodes of machines that are gone. More nodes need a new cluster with a larger `pod-subnet`";
+        Problem::new(Code::PodSubnetFull, cause, remedy)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::decisions::join::{AdmittedNode, NodeInventory};
 
     /// A state is `off`, `switching` or `on`, followed by the generation of the settings.
     fn report(number: u8, state: &str) -> SelfReport {
@@ -194,7 +207,7 @@ mod tests {
         };
         let nodes = NodeInventory { admitted: peers.iter().zip(2..).map(node).collect(), ..NodeInventory::default() };
         let greeted = greeted.iter().map(|number| PublicKey([*number; 32])).collect();
-        check(&Mesh::of(own, "10.244.1.0/24".parse().unwrap(), &nodes, &greeted))
+        check(&Mesh::of(own, "10.244.1.0/24".parse().unwrap(), &nodes.mesh(), &greeted))
     }
 
     #[test]
@@ -255,5 +268,15 @@ mod tests {
         assert!(seen(&[on(2), on(3)], &[2]).1.unwrap().ends_with("reach w3, because WireGuard gets no answer"));
         let (endpoints, cause) = seen(&[on(2), on(2)], &[2]);
         assert!(endpoints == 0 && cause.unwrap().contains("w2, w3, because two nodes have one"));
+    }
+
+    #[test]
+    fn the_pod_subnet_is_full_once_every_part_of_it_has_a_node() {
+        let is_full = |count| {
+            let admitted = (0..count).map(|number| (format!("w{number}"), AdmittedNode::example(number))).collect();
+            let nodes = NodeInventory { admitted, ..NodeInventory::default() }.mesh();
+            pod_subnet_full(&nodes, "10.244.0.0/22".parse().unwrap()).is_some()
+        };
+        assert_eq!([0, 3, 4].map(is_full), [false, false, true]);
     }
 }

@@ -22,7 +22,7 @@ pub use self::{
     address::{Interface, declared_interface, routed_interface},
     containerd::containerd_config,
     kubelet::resolv_conf,
-    mesh::{Link, Mesh},
+    mesh::{Link, Mesh, pod_subnet_full},
     node::Plan,
     pod_network::{VXLAN_DEVICE, WIREGUARD_DEVICE, wireguard_commands},
     proxy::{ProxyProtocol, ProxyRelay},

@@ -242,10 +242,14 @@ fn no_static_pod_contains_a_proxy_login() {
 
 #[test]
 fn the_tunnel_accepts_only_nodes_and_uses_no_named_set() {
-    use crate::decisions::join::{AdmittedNode, Encryption, NodeInventory, PublicKey, SelfReport};
+    use crate::{
+        decisions::join::{AdmittedNode, NodeInventory, SelfReport},
+        values::wireguard::{Encryption, PublicKey},
+    };
 
     let (plan, own, greeted) = (control_plane(json!({})), "10.244.0.0/24".parse().unwrap(), Default::default());
-    let nodes = NodeInventory { admitted: [("w1".to_owned(), AdmittedNode::example(21))].into(), ..Default::default() };
+    let nodes =
+        NodeInventory { admitted: [("w1".to_owned(), AdmittedNode::example(21))].into(), ..Default::default() }.mesh();
     let encryption = Some(Encryption { key: PublicKey([0; 32]), is_switching: false });
     let reports = [SelfReport::example(), SelfReport { encryption, ..SelfReport::example() }];
     let [plain, encrypting] = reports.each_ref().map(|report| Mesh::of(report, own, &nodes, &greeted));

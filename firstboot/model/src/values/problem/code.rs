@@ -91,6 +91,7 @@ pub enum Code {
     NotReady,
     ObjectMissing,
     ObjectUnavailable,
+    PodSubnetFull,
     PodTrafficPlain,
     PolicyNotEnforced,
     PortTaken,

@@ -1,9 +1,15 @@
-//! The route on which nodes follow what NetworkPolicy allows their pods.
+//! The routes on which nodes follow the mesh, and what NetworkPolicy allows their pods.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use kimg_model::api::network_policy::{PolicyRequest, PolicyUpdate};
+use kimg_model::{
+    api::{
+        mesh::{MeshRequest, MeshUpdate},
+        network_policy::{PolicyRequest, PolicyUpdate},
+    },
+    values::problem::{Code, Problem},
+};
 use tokio::time::timeout;
 
 use crate::{
@@ -32,5 +38,23 @@ impl Agent {
         let is_removed = || stored_exclusions().refuses(&caller.grant, node, caller.source);
         ensure!(is_admitted || !is_removed(), "{node} was removed");
         self.policy_source.get().context("it has not started its control plane yet")?.answer(request)
+    }
+
+    pub async fn wait_for_newer_mesh(&self, request: &[u8]) {
+        if let (Some(source), Ok(MeshRequest { known, .. })) = (self.mesh_source.get(), serde_json::from_slice(request))
+        {
+            timeout(LONG_POLL, source.wait_for_newer(known)).await.ok();
+        }
+    }
+
+    pub fn fetch_mesh(&self, caller: &Caller, MeshRequest { node, known }: &MeshRequest) -> Result<MeshUpdate> {
+        let (source, view) =
+            (self.mesh_source.get().context("it has not started its control plane yet")?, self.nodes.view());
+        // A worker needs the control planes' Nodes then, to tell whether its own is admitted.
+        let is_mixed = || Problem::new(Code::NotAllowed, "a control plane runs kimg 0.1", "Upgrade it");
+        ensure!(!view.census.has_old_control_plane, is_mixed());
+        let is_admitted = view.census.admitted.get(node.as_str()).is_some_and(|it| it.address == caller.source);
+        ensure!(is_admitted && caller.grant.holder.covers(node), "the caller is not the admitted Node {node}");
+        source.since(*known)
     }
 }

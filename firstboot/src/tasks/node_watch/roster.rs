@@ -1,0 +1,101 @@
+//! Makes the agent's view from what it hears of the Nodes.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use kimg_model::{
+    api::mesh::MeshNodes,
+    decisions::{
+        join::{ListedNode, NodeInventory},
+        plan::Plan,
+    },
+    values::roles::Role,
+};
+
+use crate::kubernetes::{
+    api::Event,
+    nodes::{Readiness, View},
+    objects::Node,
+};
+
+pub enum News {
+    Watched(Box<Event<Node>>),
+    WatchEnded {
+        has_failed: bool,
+    },
+    /// What a worker has learned of the other nodes.
+    Mesh {
+        nodes: Arc<MeshNodes>,
+        has_old_control_plane: bool,
+    },
+}
+
+pub struct Roster {
+    plan: Arc<Plan>,
+    boot_id: String,
+    /// The watched Nodes, or `None` until the API has answered.
+    watched: Option<BTreeMap<String, Entry>>,
+    /// On a worker, the last mesh that it has learned.
+    mesh: Arc<MeshNodes>,
+    /// A worker assumes so until it knows, or it would take a Node that kimg 0.1 admitted for an unadmitted one.
+    has_old_control_plane: bool,
+    pub is_watching: bool,
+    /// Unlike `is_watching`, this holds between two watches.
+    pub is_current: bool,
+}
+
+struct Entry {
+    listed: ListedNode,
+    /// Why the Node is not Ready in this boot. It is kept only for this node.
+    unreadiness: Option<String>,
+}
+
+impl Roster {
+    pub fn new(plan: Arc<Plan>, boot_id: String) -> Self {
+        let (watched, mesh) = (None, Arc::default());
+        Self { plan, boot_id, watched, mesh, has_old_control_plane: true, is_watching: false, is_current: false }
+    }
+
+    pub fn take(&mut self, news: News) {
+        match news {
+            News::Watched(event) => {
+                let cas = self.plan.config.trusted_kubernetes_cas();
+                event.apply_to(self.watched.get_or_insert_default(), |node| {
+                    let why = if node.boot_id() == self.boot_id {
+                        node.unreadiness()
+                    } else {
+                        Some("kubelet has not reported yet")
+                    };
+                    let unreadiness = why.filter(|_| node.metadata.name == self.plan.name.as_str()).map(str::to_owned);
+                    Entry { listed: node.listed(node.open_record(&cas)), unreadiness }
+                });
+                (self.is_watching, self.is_current) = (true, true);
+            }
+            News::WatchEnded { has_failed } => {
+                (self.is_watching, self.is_current) = (false, self.is_current && !has_failed)
+            }
+            News::Mesh { nodes, has_old_control_plane } => {
+                (self.mesh, self.has_old_control_plane) = (nodes, has_old_control_plane)
+            }
+        }
+    }
+
+    pub fn view(&self) -> View {
+        let Some(watched) = &self.watched else { return View::default() };
+        let (name, pod_subnet) = (self.plan.name.as_str(), self.plan.config.cluster.pod_subnet);
+        let nodes = watched.values().map(|entry| &entry.listed);
+        let (mesh, census) = if self.plan.has(Role::ControlPlane) {
+            let census = NodeInventory::of(nodes, pod_subnet);
+            (Arc::new(census.mesh()), census)
+        } else {
+            (self.mesh.clone(), NodeInventory::of_some(nodes.collect(), pod_subnet, self.has_old_control_plane))
+        };
+        let why_not = match watched.get(name) {
+            None => Some("the cluster has no Node of this name".to_owned()),
+            Some(_) if census.unadmitted.contains_key(name) => {
+                Some("no control plane has admitted its Node".to_owned())
+            }
+            Some(own) => own.unreadiness.clone(),
+        };
+        View { census, mesh, own: Some(why_not.map_or(Readiness::Ready, Readiness::Not)) }
+    }
+}
