@@ -60,10 +60,6 @@ impl Plan {
             "tlsPrivateKeyFile": paths::KUBELET_SERVING,
         });
         merge_json(&mut config, &own);
-        // Only a control plane may give a Node its id, so kubelet would be refused.
-        if let Some(fields) = config.as_object_mut().filter(|_| self.config.cloud_provider.is_some()) {
-            fields.remove("providerID");
-        }
         if self.in_container {
             // In a container, swap and disk belong to the host, so percentages of them say nothing about this node.
             let eviction = json!({ "nodefs.available": "100Mi", "imagefs.available": "100Mi" });
@@ -77,6 +73,10 @@ impl Plan {
         let reserve = memory.and_then(|bytes| reserved_memory(&users, &self.grant.roles, bytes));
         for fields in [reserve, graceful_shutdown(&users), Some(users)].iter().flatten() {
             merge_json(&mut config, fields);
+        }
+        // Only a control plane may give a Node its id, so kubelet would be refused.
+        if let Some(fields) = config.as_object_mut().filter(|_| self.config.cloud_provider.is_some()) {
+            fields.remove("providerID");
         }
         Ok(config)
     }
