@@ -15,8 +15,8 @@ fn workers_follow_a_control_plane_or_else_the_api_and_a_full_pod_subnet_is_named
     let lab = Lab::up_cluster(default_image(), &cluster, "--driver container --workers 4 --no-start");
     lab.kimg("start cp1 spot-1 spot-2 spot-3 --wait").succeeds();
     lab.assert_pod_traffic("spot-1", "spot-3");
-    // Each kubelet watches its own Node too, and so does each worker's agent.
-    assert_eq!(watches_of_single_nodes(&lab), 4 + 3);
+    // Each kubelet and kube-proxy watches only its own Node, and so does each worker's agent.
+    assert_eq!(watches_of_single_nodes(&lab), 4 + 4 + 3);
 
     lab.kimg("start spot-4").succeeds();
     assert_contains(

@@ -205,7 +205,8 @@ mod tests {
         let node = |(report, number): (&Option<SelfReport>, u8)| {
             (format!("w{number}"), AdmittedNode { report: report.clone(), ..AdmittedNode::example(number) })
         };
-        let nodes = NodeInventory { admitted: peers.iter().zip(2..).map(node).collect(), ..NodeInventory::default() };
+        let all = [&[Some(own.clone())], peers].concat();
+        let nodes = NodeInventory { admitted: all.iter().zip(1..).map(node).collect(), ..NodeInventory::default() };
         let greeted = greeted.iter().map(|number| PublicKey([*number; 32])).collect();
         check(&Mesh::of(own, "10.244.1.0/24".parse().unwrap(), &nodes.mesh(), &greeted))
     }
