@@ -1,7 +1,7 @@
 //! Asks every node for its status at once.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Mutex,
         atomic::{AtomicBool, Ordering},
@@ -56,7 +56,8 @@ impl Survey {
             }
         });
         let mut nodes: Vec<_> = reports.try_iter().collect();
-        let place = |name: &Name| cluster.nodes.iter().position(|node| node.name == *name).unwrap_or(usize::MAX);
+        let places = BTreeMap::from_iter(cluster.nodes.iter().map(|node| &node.name).zip(0..));
+        let place = |name: &Name| places.get(name).copied().unwrap_or(usize::MAX);
         nodes.sort_by_cached_key(|report| (place(&report.name), report.name.clone()));
         Self { nodes, has_node_list: has_node_list.into_inner() }
     }
