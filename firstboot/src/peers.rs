@@ -6,7 +6,10 @@ use anyhow::{Result, anyhow};
 use kimg_model::{
     api::endpoint::{self, Endpoint},
     decisions::plan::Plan,
-    formats::{node::NodeConfig, pki::TlsFault},
+    formats::{
+        node::NodeConfig,
+        pki::{TlsFault, failure_cause},
+    },
     values::{
         digest::Digest,
         peer::Peer,
@@ -131,6 +134,6 @@ fn explain(peer: &Peer, error: reqwest::Error) -> anyhow::Error {
             Problem::new(Code::WrongPeer, cause, "Check that each machine has its own seed and address").into()
         }
         None if error.is_timeout() => anyhow!("no answer"),
-        None => anyhow!("{}", anyhow!(error).root_cause()),
+        None => anyhow!(failure_cause(&error)),
     }
 }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use fs_err as fs;
 use kimg_model::{
     decisions::plan::Plan,
+    formats::pki::failure_cause,
     formats::snapshot::{Offsite, S3Requests, SnapshotName, Upload, s3_refusal},
     values::name::Name,
 };
@@ -90,7 +91,7 @@ impl Store {
 
 /// No error contains the URL, because its signature would let a reader of the log repeat the request.
 fn send(request: RequestBuilder) -> Result<Response> {
-    let response = request.send().map_err(|error| anyhow!("{}", anyhow!(error.without_url()).root_cause()))?;
+    let response = request.send().map_err(|error| anyhow!(failure_cause(&error.without_url())))?;
     if !response.status().is_success() {
         bail!(s3_refusal(response.status().as_u16(), &text(response).unwrap_or_default()));
     }

@@ -2,11 +2,11 @@
 
 use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use kimg_model::{
     api::status::Stage,
     decisions::plan::Plan,
-    formats::pki::{TlsFault, Trusted},
+    formats::pki::{TlsFault, Trusted, failure_cause},
     values::{
         ports,
         problem::{Code, Problem},
@@ -61,7 +61,7 @@ fn probe(client: &Client, vip: Ipv4Addr) -> Option<Problem> {
         let cause = format!("the machine that answers at the VIP {vip} is not a control plane of this cluster");
         return Some(Problem::new(Code::VipTaken, cause, "Give this cluster or that machine another address"));
     }
-    let why = if error.is_timeout() { "no answer".to_owned() } else { anyhow!(error).root_cause().to_string() };
+    let why = if error.is_timeout() { "no answer".to_owned() } else { failure_cause(&error) };
     let remedy = "A control plane takes the VIP once its API server is ready; see `journalctl -u kimg-vip` on each";
     Some(Problem::new(Code::VipNotHeld, format!("no control plane answers at the VIP {vip}: {why}"), remedy))
 }

@@ -10,7 +10,7 @@ use kimg_model::{
         routes,
         status::NodeStatus,
     },
-    formats::pki::{ClusterKeys, Grant, Holder, Identity, TlsFault, node_key, tls_provider},
+    formats::pki::{ClusterKeys, Grant, Holder, Identity, TlsFault, failure_cause, node_key, tls_provider},
     values::{
         digest::Digest,
         name::Host,
@@ -263,7 +263,7 @@ impl Https {
                 let cause = "the node has a certificate from another cluster's CA";
                 Problem::new(Code::ForeignCa, cause, "Give it a seed from this cluster folder or, after `kimg cluster rotate`, get a new copy of the folder").into()
             }
-            None => anyhow!("{}", anyhow!(error).root_cause()),
+            None => anyhow!(failure_cause(&error)),
         })?;
         if response.status().is_success() { Ok(response) } else { Err(response.json::<Problem>()?.into()) }
     }

@@ -2,8 +2,12 @@
 
 use std::{sync::mpsc, thread, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail};
-use kimg_model::{decisions::workload::Lister, formats::cluster_file::ClusterFile, values::endpoint::Endpoint};
+use anyhow::{Context, Result, bail};
+use kimg_model::{
+    decisions::workload::Lister,
+    formats::{cluster_file::ClusterFile, pki::failure_cause},
+    values::endpoint::Endpoint,
+};
 use reqwest::{
     Certificate, Identity, Method, StatusCode,
     blocking::{Client, ClientBuilder, RequestBuilder, Response},
@@ -47,7 +51,7 @@ fn first_ready(client: &Client, endpoints: &[Endpoint]) -> Result<(Endpoint, Res
     for (endpoint, answer) in answers {
         match answer {
             Ok(response) => return Ok((endpoint, response)),
-            Err(error) => failures.push(format!("{endpoint}: {}", anyhow!(error).root_cause())),
+            Err(error) => failures.push(format!("{endpoint}: {}", failure_cause(&error))),
         }
     }
     bail!("no API server is ready ({})", failures.join("; "))

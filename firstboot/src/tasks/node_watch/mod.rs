@@ -12,6 +12,7 @@ use std::{
 
 use kimg_model::{
     decisions::plan::Plan,
+    formats::pki::failure_cause,
     values::{
         problem::{Code, Problem},
         roles::Role,
@@ -66,7 +67,7 @@ fn watch(plan: Arc<Plan>, selector: String, sender: mpsc::Sender<News>, supervis
             });
             sender.send(News::WatchEnded { has_failed: watched.is_err() }).ok();
             watched.map(|()| None).map_err(|error| {
-                let cause = format!("no API server answers this node: {}", error.root_cause());
+                let cause = format!("no API server answers this node: {}", failure_cause(&*error));
                 Problem::new(Code::ApiUnreachable, cause, "Look at the control planes with `kimg cluster status`")
                     .into()
             })

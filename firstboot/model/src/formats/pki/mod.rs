@@ -24,7 +24,7 @@ pub use self::{
     replaced::{AlsoTrusted, KeyVersion, Phase, ReplacedKeys},
     sealed::SealingKey,
     signed::{Signed, Statement, is_issued_by},
-    tls::{TlsFault, tls_provider},
+    tls::{TlsFault, failure_cause, tls_provider},
     trusted::Trusted,
 };
 pub(crate) use self::{keys::id_of_cluster, signed::verify};

@@ -10,6 +10,16 @@ pub fn tls_provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
+/// Returns the innermost cause of a failed request, which is the one that tells a user something.
+pub fn failure_cause(error: &(dyn Error + 'static)) -> String {
+    let innermost = successors(Some(error), |cause| (*cause).source()).last().unwrap_or(error);
+    match innermost.downcast_ref::<io::Error>().map(io::Error::kind) {
+        // rustls reports a server that has died as a missing `close_notify`, with a link to its manual.
+        Some(io::ErrorKind::UnexpectedEof) => "the connection broke off".to_owned(),
+        _ => innermost.to_string(),
+    }
+}
+
 /// What was wrong with a server's certificate.
 #[derive(Debug, PartialEq)]
 pub enum TlsFault {
@@ -36,5 +46,21 @@ impl TlsFault {
             rustls::Error::InvalidCertificate(fault) => Some(Self::Other(fault.to_string())),
             _ => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("cannot send the request")]
+    struct Failed(#[source] io::Error);
+
+    #[test]
+    fn a_failure_is_told_by_its_innermost_cause_and_a_dead_server_in_plain_words() {
+        let cause = |kind| failure_cause(&Failed(io::Error::new(kind, "as the library puts it")));
+        assert_eq!(cause(io::ErrorKind::ConnectionRefused), "as the library puts it");
+        assert_eq!(cause(io::ErrorKind::UnexpectedEof), "the connection broke off");
     }
 }
