@@ -17,7 +17,7 @@ RECIPE ?= recipes/default.toml
 BENCH ?= *
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 # Container nodes need root. Only the test programs run as root, so that root owns none of cargo's files.
-AS_ROOT := $(if $(filter 0,$(shell id -u)),,--config 'target."cfg(unix)".runner="sudo --preserve-env=KIMG_BENCH_ROUNDS,KIMG_CACHE,KIMG_SAMPLES,KIMG_OVF_SCHEMA"')
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,--config 'target."cfg(unix)".runner="sudo --preserve-env=KIMG_BENCH_ROUNDS,KIMG_CACHE,KIMG_SAMPLES,KIMG_OVF_SCHEMA,KIMG_SOAK_FAULTS,KIMG_SOAK_SEED"')
 END_TO_END := cargo test $(AS_ROOT) --locked --workspace --test
 
 .PHONY: agent-arm64 bench dist image release test test-arm64 test-full lint unit build-packages test-packages

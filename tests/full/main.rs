@@ -9,4 +9,5 @@ mod platforms;
 mod released;
 mod security;
 mod seed;
+mod soak;
 mod upgrade;

@@ -111,3 +111,8 @@ impl Lab {
 /// The shell command for etcdctl on an etcd node.
 pub const ETCDCTL: &str = "etcdctl --endpoints=https://127.0.0.1:2379 --cacert=/etc/kubernetes/pki/etcd/ca.crt \
     --cert=/etc/kubernetes/pki/etcd/member.crt --key=/etc/kubernetes/pki/etcd/member.key";
+
+/// Shell commands that take a container node off the network, and bring it back.
+pub const CUT_OFF: &str = "nft 'table inet cut { chain in { type filter hook input priority raw; iifname eth0 drop; }; \
+    chain out { type filter hook output priority raw; oifname eth0 drop; }; }'";
+pub const RECONNECT: &str = "nft delete table inet cut";

@@ -16,6 +16,7 @@ mod paths;
 mod samples;
 mod seed;
 mod transfers;
+mod writer;
 
 pub use self::{
     checks::{assert_contains, assert_contains_all, assert_lacks, containing, eventually},
@@ -25,4 +26,5 @@ pub use self::{
     samples::samples,
     seed::{check_seed, seed_folder},
     transfers::Received,
+    writer::Writer,
 };

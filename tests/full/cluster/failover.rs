@@ -12,7 +12,7 @@ use std::{
 
 use kimg_tests::{
     Lab, Run,
-    clusters::{VIP, three_control_planes},
+    clusters::{CUT_OFF, RECONNECT, VIP, three_control_planes},
     default_image, eventually,
 };
 
@@ -20,8 +20,6 @@ const CONTROL_PLANES: [&str; 3] = ["cp1", "cp2", "cp3"];
 const LONGEST_OUTAGE: Duration = Duration::from_secs(10);
 /// How long to watch after a fault. An outage can start late, as when a client finds its connection dead.
 const WATCHED: Duration = Duration::from_secs(20);
-const CUT_OFF: &str = "nft 'table inet cut { chain in { type filter hook input priority raw; iifname eth0 drop; }; \
-    chain out { type filter hook output priority raw; oifname eth0 drop; }; }'";
 
 /// Writes numbered objects over one path to the API, and records which were acknowledged, and when.
 struct Writer<'a> {
@@ -112,7 +110,7 @@ fn no_acknowledged_write_is_lost_and_the_api_is_back_within_ten_seconds() {
         recover();
         let isolated = lose_one("cut off", &|node| drop(lab.sh(node, CUT_OFF).succeeds()));
         assert_eq!(lab.status(isolated)["reachable"], false);
-        lab.sh(isolated, "nft delete table inet cut").succeeds();
+        lab.sh(isolated, RECONNECT).succeeds();
         recover();
         lose_one("wiped", &|node| drop(lab.kimg(&format!("start {node} --wipe")).succeeds()));
         recover();

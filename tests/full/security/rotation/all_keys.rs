@@ -1,16 +1,15 @@
 //! `kimg cluster rotate all`, interrupted in each phase.
 
 use std::{
-    collections::BTreeSet,
     fs,
     io::{BufRead, BufReader},
     process::{Command, Stdio},
-    time::Instant,
+    time::SystemTime,
 };
 
 use kimg_model::formats::pki::{ClusterKeys, Identity, Subject};
 use kimg_tests::{
-    Lab, ProcessGroup, Run, assert_contains, assert_lacks,
+    Lab, ProcessGroup, Run, Writer, assert_contains, assert_lacks,
     clusters::{ETCDCTL, VIP, three_control_planes},
     containing, default_image, eventually,
 };
@@ -44,19 +43,18 @@ fn every_key_is_replaced_under_a_writer_and_the_old_ones_open_nothing() {
     assert_eq!(opened_by(&lab, &stolen).len(), 14, "{:?}", opened_by(&lab, &stolen));
     lab.kimg("cluster backup before.db").succeeds();
 
-    let writer = ProcessGroup::start(lab.on_network("sh").args([
-        "-c",
-        include_str!("writer.sh"),
-        &format!("https://{VIP}:6443"),
-    ]));
-    eventually(30, || fs::metadata(lab.path("acknowledged")).map_err(|error| error.to_string()));
-    let started = Instant::now();
+    let (writer, started) = (Writer::start(&lab), SystemTime::now());
     for (phase, node) in [(1, "cp2"), (2, "cp3"), (3, "w1")] {
         kill_rotation_at(&lab, phase, node);
         assert_contains(lab.kimg("cluster status").outcome().stderr, "run `kimg cluster rotate all`");
     }
     let report = lab.kimg("cluster rotate all --json").stderr(Stdio::inherit()).succeeds();
-    eprintln!("the rotation took {:.0?}", started.elapsed());
+    let (took, gap, writes) =
+        (started.elapsed().unwrap(), writer.longest_gap_since(started), writer.assert_none_is_lost());
+    eprintln!(
+        "the rotation took {took:.0?}, and {writes} writes were acknowledged, with at most {gap:.0?} between two"
+    );
+    assert!(writes > 100);
     drop(writer);
     let report: Value = serde_json::from_str(&report).unwrap();
     assert_eq!(
@@ -64,7 +62,7 @@ fn every_key_is_replaced_under_a_writer_and_the_old_ones_open_nothing() {
         (&json!(true), &json!(["default/on-w1", "default/on-w2"]))
     );
 
-    assert_no_write_is_lost(&lab);
+    assert_eq!(lab.kubectl("get secret write-1 --output=jsonpath={.data.number}").succeeds(), "MQ==");
     assert_works(&lab);
     assert_eq!(opened_by(&lab, &stolen), [""; 0]);
     an_earlier_backup_restores_and_the_old_keys_stay_out(&lab, &stolen);
@@ -156,21 +154,6 @@ fn kill_rotation_at(lab: &Lab, phase: u8, node: &str) {
     assert!(lines.any(|line| line == format!("changing {node}")), "the rotation ended early");
     std::thread::sleep(std::time::Duration::from_secs(2));
     drop(rotation);
-}
-
-fn assert_no_write_is_lost(lab: &Lab) {
-    let log = fs::read_to_string(lab.path("acknowledged")).unwrap();
-    let (times, names): (Vec<u64>, BTreeSet<_>) = log
-        .lines()
-        .filter_map(|line| line.split_once(' '))
-        .map(|(time, name)| (time.parse::<u64>().unwrap(), name))
-        .unzip();
-    let stored = lab.kubectl("get secrets --output=jsonpath={.items[*].metadata.name}").succeeds();
-    assert_eq!(Vec::from_iter(&names - &stored.split(' ').collect()), [""; 0]);
-    let longest_gap = times.array_windows().map(|[one, next]| next - one).max().unwrap();
-    eprintln!("{} writes were acknowledged, with at most {longest_gap} s between two", names.len());
-    assert!(names.len() > 100);
-    assert_eq!(lab.kubectl("get secret write-1 --output=jsonpath={.data.number}").succeeds(), "MQ==");
 }
 
 #[track_caller]

@@ -9,5 +9,5 @@ while sleep 0.5; do
         --cacert certificate-authority.pem --cert client-certificate.pem --key client-key.pem \
         --json "{\"metadata\": {\"name\": \"write-$number\"}, \"stringData\": {\"number\": \"$number\"}}" \
         "$0/api/v1/namespaces/default/secrets" &&
-        echo "$(date +%s) write-$number" >>acknowledged
+        echo "$(date +%s%3N) write-$number" >>acknowledged
 done
