@@ -36,6 +36,7 @@ fn five_nodes_form_one_secure_cluster() {
     );
     nodes_have_their_declared_labels_taints_and_addresses(&lab);
     the_vip_answers_and_status_shows_five_ready_nodes(&lab);
+    the_vips_holder_corrects_its_neighbours_unasked(&lab);
     let token = lab.kubectl("create token default").succeeds();
     // This is `{"alg":"RS256",` in base64.
     assert!(token.starts_with("eyJhbGciOiJSUzI1NiIs"), "{}", &token[..20]);
@@ -66,4 +67,14 @@ fn the_vip_answers_and_status_shows_five_ready_nodes(lab: &Lab) {
     eventually(20, || through_vip.attempt());
     let table = eventually(30, || lab.kimg("cluster status").attempt());
     assert_eq!(table.lines().filter(|row| row.contains(" ready ") && row.contains("default@")).count(), 5, "{table}");
+}
+
+fn the_vips_holder_corrects_its_neighbours_unasked(lab: &Lab) {
+    let wrong_card = "02:00:00:00:00:99";
+    let ip = |arguments: String| lab.on_network("ip").args(arguments.split(' ')).succeeds();
+    ip(format!("neighbour replace {VIP} lladdr {wrong_card} nud stale dev lab"));
+    eventually(20, || {
+        let entry = ip(format!("neighbour show {VIP}"));
+        if entry.contains("lladdr") && !entry.contains(wrong_card) { Ok(()) } else { Err(entry) }
+    });
 }
