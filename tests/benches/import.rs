@@ -1,6 +1,6 @@
 //! How long many hosts take from a Kubespray inventory to their seeds, and how that time grows with their number.
 
-use std::fs;
+use std::{fs, process::ExitCode};
 
 use kimg_tests::{
     Run,
@@ -15,10 +15,11 @@ const STEPS: [(&str, &str); 3] = [
     ("init again, with nothing to change", "$KIMG cluster init cluster.toml"),
 ];
 const TARGET_RATIO: f64 = 12.0;
+const TARGET_SECONDS_PER_HOST: f64 = 30.0 / 5000.0;
 const VARIABLES: &str = "kube_pods_subnet: 10.128.0.0/10\nhttp_proxy: http://proxy.example.test:3128\n\
     https_proxy: '{{ http_proxy }}'\nnode_labels: {host: '{{ inventory_hostname }}'}\n";
 
-fn main() {
+fn main() -> ExitCode {
     let mut samples = Samples::default();
     for (size, count) in (0..bench::rounds()).flat_map(|_| SIZES) {
         let project = Project::bare();
@@ -31,4 +32,9 @@ fn main() {
         assert_eq!(fs::read_dir(project.path(".kimg/seeds")).expect("the seeds").count(), 2 * count);
     }
     STEPS.iter().for_each(|(step, _)| samples.compare(step, SIZES.map(|(size, _)| size), TARGET_RATIO));
+    let (largest, hosts) = SIZES[0];
+    let total: f64 = STEPS[..2].iter().map(|(step, _)| samples.median(step, largest).expect("a round").0).sum();
+    let target = TARGET_SECONDS_PER_HOST * hosts as f64;
+    println!("{largest}, from inventory to seeds: {total:.1} s, against a target of {target:.0} s");
+    if total < target { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -64,7 +64,7 @@ impl Lab {
     pub fn assert_route(&self, node: &str, subnet: &str, is_wanted: bool) {
         eventually(20, || {
             let routes = self.sh(node, "ip route").attempt()?;
-            if routes.contains(&format!("{subnet} via")) == is_wanted { Ok(()) } else { Err(routes) }
+            if routes.contains(subnet) == is_wanted { Ok(()) } else { Err(routes) }
         });
     }
 

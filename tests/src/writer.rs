@@ -26,7 +26,7 @@ impl<'a> Writer<'a> {
         let script = ["-c", include_str!("writer.sh"), &format!("https://{VIP}:6443")];
         let writer =
             Self { lab, undone: BTreeSet::new(), _process: ProcessGroup::start(lab.on_network("sh").args(script)) };
-        writer.wait_for_a_write();
+        writer.wait_for_a_write(30);
         writer
     }
 
@@ -39,9 +39,11 @@ impl<'a> Writer<'a> {
     }
 
     #[track_caller]
-    pub fn wait_for_a_write(&self) {
+    pub fn wait_for_a_write(&self, seconds: u64) {
         let before = self.acknowledged().len();
-        eventually(120, || (self.acknowledged().len() > before).then_some(()).ok_or("no write succeeds".to_owned()));
+        eventually(seconds, || {
+            (self.acknowledged().len() > before).then_some(()).ok_or("no write succeeds".to_owned())
+        });
     }
 
     /// Returns the longest time without an acknowledged write, from `start` until now.

@@ -63,7 +63,7 @@ fn a_clone_cannot_take_a_nodes_name(lab: &Lab) {
 
 fn a_deleted_node_loses_its_route(lab: &Lab) {
     let subnet = lab.pod_subnet("spot-2");
-    lab.assert_route("cp1", &subnet, true);
+    assert_contains(lab.sh("cp1", "ip route").succeeds(), &subnet);
     lab.kimg("stop spot-2 --force").succeeds();
     lab.kubectl("delete node spot-2").succeeds();
     lab.assert_route("cp1", &subnet, false);

@@ -91,6 +91,6 @@ impl Soak<'_> {
         self.lab.assert_voters(CONTROL_PLANES);
         self.lab.assert_ready(&NODES);
         eventually(360, || self.lab.kimg("cluster status").attempt());
-        self.writer.wait_for_a_write();
+        self.writer.wait_for_a_write(120);
     }
 }
