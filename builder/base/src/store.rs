@@ -1,10 +1,13 @@
 //! The cache. Each blob is named by its digest, appears atomically, and is checked before a build uses it.
+//!
+//! A check is remembered until the blob's file changes or the machine restarts, since a power cut can damage a file.
 
 use std::{
     collections::HashSet,
     env,
     fs::File,
     io::{Read, Write},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
 };
@@ -24,6 +27,9 @@ use crate::{
 /// The prefix of a build's folder in `scratch/`. Other folders there may be the user's, since KIMG_CACHE can be any
 /// path.
 const SCRATCH: &str = ".tmp";
+/// A blob up to this size is hashed in every build.
+const LARGE: u64 = 1 << 20;
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// An offline build needs something that the cache lacks.
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +55,7 @@ impl Store {
 
     pub fn open(root: &Path) -> Result<Self> {
         let root = std::path::absolute(root)?;
-        for folder in ["blobs", "locks", "made", "partial", "scratch"] {
+        for folder in ["blobs", "checked", "locks", "made", "partial", "scratch"] {
             fs::create_dir_all(root.join(folder))?;
         }
         let _sweeping = lock(&root, "scratch")?;
@@ -99,11 +105,30 @@ impl Store {
         if self.checked().contains(&digest) {
             return true;
         }
-        let intact = Pin::of_file(&self.blob_path(digest)).is_ok_and(|found| found.digest == digest);
+        let stamp = self.stamp(digest);
+        let intact = (stamp.is_some() && fs::read_to_string(self.stamp_path(digest)).ok() == stamp)
+            || Pin::of_file(&self.blob_path(digest)).is_ok_and(|found| found.digest == digest);
         if intact {
-            self.checked().insert(digest);
+            self.note_intact(digest, stamp);
         }
         intact
+    }
+
+    /// Describes the blob's file in this boot. Any write to the file changes the description.
+    fn stamp(&self, digest: Digest) -> Option<String> {
+        let file = fs::metadata(self.blob_path(digest)).ok().filter(|file| file.len() > LARGE)?;
+        let boot = fs::read_to_string(BOOT_ID).ok()?;
+        Some(format!("{} {} {}.{} {boot}", file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+    }
+
+    fn stamp_path(&self, digest: Digest) -> PathBuf {
+        self.root.join("checked").join(digest.hex())
+    }
+
+    fn note_intact(&self, digest: Digest, stamp: Option<String>) {
+        self.checked().insert(digest);
+        // A stamp that is missing or cut short only causes another check.
+        stamp.map(|stamp| fs::write(self.stamp_path(digest), stamp));
     }
 
     pub fn path(&self, digest: Digest) -> Result<PathBuf> {
@@ -147,7 +172,7 @@ impl Store {
     fn publish(&self, file: &Path, pin: Pin) -> Result<Pin> {
         fs::set_permissions(file, std::os::unix::fs::PermissionsExt::from_mode(atomic::PUBLIC))?;
         fs::rename(file, self.blob_path(pin.digest))?;
-        self.checked().insert(pin.digest);
+        self.note_intact(pin.digest, self.stamp(pin.digest));
         Ok(pin)
     }
 
@@ -211,4 +236,31 @@ fn lock(root: &Path, name: &str) -> Result<File> {
     let what = name.split('-').next().unwrap_or(name);
     wait::for_lock(&file, &format!("another build that uses the cache ({what})"))?;
     Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{os::unix::fs::FileExt, thread, time::Duration};
+
+    use super::*;
+
+    #[test]
+    fn a_check_holds_only_for_the_same_file_in_the_same_boot() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Store::open(folder.path()).unwrap();
+        let digest = open().add(&vec![7; 2 * LARGE as usize][..]).unwrap().digest;
+        assert_eq!(fs::read_to_string(open().stamp_path(digest)).ok(), open().stamp(digest));
+        // A file's times advance in ticks.
+        thread::sleep(Duration::from_millis(20));
+        File::options().write(true).open(open().blob_path(digest)).unwrap().write_all_at(b"damage", 0).unwrap();
+        assert!(!open().has(digest));
+
+        let stamp = open().stamp(digest).unwrap();
+        let of_another_boot = stamp.replace(&fs::read_to_string(BOOT_ID).unwrap(), "earlier");
+        let is_trusted = [of_another_boot, stamp].map(|stamp| {
+            fs::write(open().stamp_path(digest), stamp).unwrap();
+            open().has(digest)
+        });
+        assert_eq!(is_trusted, [false, true]);
+    }
 }

@@ -1,22 +1,21 @@
 //! The content of a root slot: the volume of the OS, and then those of the workloads.
 
 use std::{
-    ffi::OsStr,
-    io::{self, Write},
+    io::{self, Seek, SeekFrom, Write},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use fs_err::File;
-use kimg_model::{
-    formats::volume::{
-        SlotContents, Volume,
-        verity::{BLOCK, UUID},
-    },
-    values::digest::Digest,
+use kimg_base::parallel;
+use kimg_model::formats::volume::{
+    SlotContents, Volume,
+    verity::{self, BLOCK, Tree},
 };
 
-use super::tools::Tools;
+/// The bytes that one thread hashes at a time.
+const SHARE: u64 = 8192 * BLOCK;
 
 pub struct Root {
     pub path: PathBuf,
@@ -27,8 +26,8 @@ pub struct Root {
 
 impl Root {
     /// Begins with a file that has the file system of the OS.
-    pub fn of_os(path: PathBuf, tools: &Tools) -> Result<Self> {
-        let os = seal(&path, tools)?;
+    pub fn of_os(path: PathBuf) -> Result<Self> {
+        let os = seal(&path)?;
         Ok(Self { path, size: os.stored_size(), contents: SlotContents { os, workloads: None }, volumes: vec![os] })
     }
 
@@ -41,20 +40,16 @@ impl Root {
 }
 
 /// Makes a volume of a file system, by appending its hash tree.
-pub fn seal(file_system: &Path, tools: &Tools) -> Result<Volume> {
+pub fn seal(file_system: &Path) -> Result<Volume> {
     let file = File::options().write(true).open(file_system)?;
     let size = file.metadata()?.len().next_multiple_of(BLOCK).max(Volume::SMALLEST);
     file.set_len(size)?;
-    let (folder, name) =
-        file_system.parent().zip(file_system.file_name().and_then(OsStr::to_str)).context("no file")?;
-    let uuid = Digest(std::array::from_fn(|index| UUID[index % UUID.len()])).uuid();
-    let arguments = format!(
-        "format {name} {name} --hash=sha256 --salt=- --root-hash-file=root-hash --uuid={uuid} --data-block-size={BLOCK} \
-         --hash-block-size={BLOCK} --data-blocks={} --hash-offset={size}",
-        size / BLOCK
-    );
-    tools.run("usr/sbin/veritysetup", folder, &Vec::from_iter(arguments.split(' ')))?;
-    let hash =
-        Digest::from_hex(fs_err::read_to_string(folder.join("root-hash"))?.trim()).map_err(anyhow::Error::msg)?;
-    Ok(Volume { hash, size })
+    let hash_from = |start: &u64| {
+        let mut file = File::open(file_system)?;
+        file.seek(SeekFrom::Start(*start))?;
+        Ok(verity::block_hashes(file, SHARE.min(size - start))?)
+    };
+    let tree = Tree::over(&parallel::map(&Vec::from_iter((0..size).step_by(SHARE as usize)), hash_from)?.concat());
+    file.file().write_all_at(&tree.bytes, size)?;
+    Ok(Volume { hash: tree.root, size })
 }

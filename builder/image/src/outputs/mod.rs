@@ -119,7 +119,8 @@ fn stage(job: &Job, out_dir: &Path) -> Result<Staging> {
 
     job.attachments.iter().try_for_each(|(name, text)| fs_err::write(staged.join(name), text))?;
 
-    step("taking checksums", || checksums::write(&staged))?;
+    // Deleting the root's file takes half as long as hashing a disk.
+    parallel::both(|| step("taking checksums", || checksums::write(&staged)), || Ok(fs_err::remove_file(&root.path)?))?;
     Ok(staging)
 }
 

@@ -16,7 +16,7 @@ use crate::{
 pub fn build(job: &Job, os: &Tree, tools: &Tools, scratch: &Path) -> Result<Root> {
     let base = base(job, tools)?;
     let rest = os.within(&Layer::merge(&job.layers.os[job.layers.base..])?);
-    let write = || Root::of_os(erofs::extend(&base, &rest, job.image.os(), tools, scratch)?, tools);
+    let write = || Root::of_os(erofs::extend(&base, &rest, job.image.os(), tools, scratch)?);
     let mut root = step("writing the root file system", write)?;
     if !job.layers.workloads.is_empty() {
         step("writing the workloads", || workloads::append(job, tools, &mut root))?;

@@ -36,7 +36,7 @@ pub fn append(job: &Job, tools: &Tools, root: &mut Root) -> Result<()> {
 
     let scratch = tempfile::tempdir_in(job.store.scratch())?;
     let file = erofs::make(&catalog, erofs::CATALOG, tools, scratch.path())?;
-    let catalog = seal(&file, tools)?;
+    let catalog = seal(&file)?;
     root.contents.workloads = Some(Workloads { image: job.image.id, catalog });
     root.append(catalog, &file)?;
     // A slot has them in this order, so that the catalog need not say where each is.
@@ -55,7 +55,7 @@ fn volume(layer: &Tree, job: &Job, tools: &Tools) -> Result<(Volume, Digest)> {
         || {
             let scratch = tempfile::tempdir_in(job.store.scratch())?;
             let file = erofs::make(layer, erofs::LAYER, tools, scratch.path())?;
-            Ok((seal(&file, tools)?, job.store.take(&file)?.digest))
+            Ok((seal(&file)?, job.store.take(&file)?.digest))
         },
     )
 }

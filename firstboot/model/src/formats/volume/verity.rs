@@ -10,7 +10,7 @@ pub const BLOCK: u64 = 4096;
 /// The bytes of one hash.
 pub const HASH: u64 = 32;
 /// The UUID in every superblock.
-pub const UUID: [u8; 16] = *b"kimg-volume-tree";
+const UUID: [u8; 16] = *b"kimg-volume-tree";
 
 /// Hashes `size` bytes block by block. Zeros fill up the last block.
 pub fn block_hashes(mut content: impl Read, size: u64) -> io::Result<Vec<Digest>> {
