@@ -20,7 +20,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,--config 'target."cfg(unix)".runner="sudo --preserve-env=KIMG_BENCH_ROUNDS,KIMG_CACHE,KIMG_SAMPLES,KIMG_OVF_SCHEMA,KIMG_SOAK_FAULTS,KIMG_SOAK_SEED"')
 END_TO_END := cargo test $(AS_ROOT) --locked --workspace --test
 
-.PHONY: agent-arm64 bench dist image release test test-arm64 test-full lint unit build-packages test-packages
+.PHONY: agent-arm64 bench dist fuzz image release test test-arm64 test-full lint unit build-packages test-packages
 
 release: build-packages
 	cargo build --locked --release -p kimg -p kimg-firstboot
@@ -56,6 +56,10 @@ test-arm64: agent-arm64 test-packages
 bench: release test-packages
 	@scripts/install-missing xz-utils
 	cargo bench $(AS_ROOT) --locked -p kimg-tests --bench '$(BENCH)'
+
+fuzz:
+	@scripts/install-missing g++
+	scripts/fuzz 600
 
 lint: test-packages
 	cargo fmt --all --check

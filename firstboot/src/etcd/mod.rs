@@ -42,4 +42,5 @@ pub use self::{
     settings::Settings,
     snapshots::store_snapshot_if_due,
     urls::LOOPBACK,
+    wal::classify as classify_log,
 };

@@ -67,7 +67,8 @@ pub fn read(folder: &Path, is_growing: bool) -> Result<Log> {
     })
 }
 
-fn classify(mut segment: impl Read, is_growing: bool) -> Log {
+/// Classifies the bytes of a log's first segment.
+pub fn classify(mut segment: impl Read, is_growing: bool) -> Log {
     let Some(identity) = read_identity(&mut segment) else { return Log::Damaged };
     if is_blank(&mut segment).unwrap_or(is_growing) { Log::Blank(identity) } else { Log::Data(identity) }
 }

@@ -37,6 +37,8 @@ use super::{
 };
 use crate::folder::{Folder, Locked, state::State};
 
+const MOST_OPEN_FILES: u64 = 65536;
+
 /// The way to all agents of one cluster.
 pub struct Client {
     current: Authority,
@@ -99,6 +101,8 @@ impl Client {
     }
 
     fn with(current: Authority, other: Option<Authority>, state: &State) -> Self {
+        // A survey has a connection to every node, and most shells allow only 256 or 1,024 files.
+        rlimit::increase_nofile_limit(MOST_OPEN_FILES).ok();
         let static_addresses =
             state.cluster.nodes.iter().filter_map(|node| Some((node.address.to_string(), node.ip()?)));
         Self {
