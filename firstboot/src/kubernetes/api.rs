@@ -249,7 +249,7 @@ pub enum Event<T> {
 
 impl<T: Object> Event<T> {
     /// Brings `known` up to date. It has what `keep` makes of each object.
-    pub fn apply_to<V>(self, known: &mut BTreeMap<String, V>, keep: impl Fn(T) -> V) {
+    pub fn apply_to<V>(self, known: &mut BTreeMap<String, V>, mut keep: impl FnMut(T) -> V) {
         match self {
             Self::Put(object) => drop(known.insert(object.key(), keep(object))),
             Self::Deleted(object) => drop(known.remove(&object.key())),

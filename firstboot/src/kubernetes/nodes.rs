@@ -1,10 +1,7 @@
 //! The agent's view of the cluster's Node objects, which one task updates and others wait on.
 
 use std::{
-    sync::{
-        Arc, Condvar, Mutex, PoisonError,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, Condvar, Mutex, PoisonError},
     time::Duration,
 };
 
@@ -38,7 +35,8 @@ pub enum Readiness {
 pub struct Nodes {
     view: Mutex<Arc<View>>,
     changed: Condvar,
-    is_watching: AtomicBool,
+    is_watching: Mutex<bool>,
+    watch_ended: Condvar,
 }
 
 impl Nodes {
@@ -55,11 +53,19 @@ impl Nodes {
 
     /// Returns whether this node has a watch open on an API server.
     pub fn is_watching(&self) -> bool {
-        self.is_watching.load(Ordering::Relaxed)
+        *self.is_watching.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn set_watching(&self, is_watching: bool) {
-        self.is_watching.store(is_watching, Ordering::Relaxed);
+        *self.is_watching.lock().unwrap_or_else(PoisonError::into_inner) = is_watching;
+        if !is_watching {
+            self.watch_ended.notify_all();
+        }
+    }
+
+    pub fn wait_while_watching(&self) {
+        let is_watching = self.is_watching.lock().unwrap_or_else(PoisonError::into_inner);
+        drop(self.watch_ended.wait_while(is_watching, |is_watching| *is_watching));
     }
 
     /// Replaces the view, and wakes the tasks that wait for a change.

@@ -40,10 +40,12 @@ pub fn read(
 
 /// Returns the drives that `find` gives. If there are none, it asks again once udev has seen all devices.
 pub fn once_probed(machine: &Machine, find: impl Fn() -> Vec<Drive>) -> Vec<Drive> {
-    if find().is_empty() && machine.has_hardware && machine.root == Path::new("/") {
+    let found = find();
+    if found.is_empty() && machine.has_hardware && machine.root == Path::new("/") {
         system::machine::wait_for_devices();
+        return find();
     }
-    find()
+    found
 }
 
 impl Drive {

@@ -25,9 +25,12 @@ pub fn start(plan: &Plan, nodes: &Arc<Nodes>, supervisor: &Supervisor) {
     for founder in plan.config.cluster.etcd_founders.clone() {
         let (peers, nodes, always) = (peers.clone(), nodes.clone(), plan.has(Role::ControlPlane));
         supervisor.repeat(Task::History, Duration::ZERO, move |Supervisor { machine, .. }| {
-            let calls = always || !nodes.is_watching();
-            let is_heard =
-                calls && peers.call_briefly::<routes::ReportHistory>(&founder, &admitted::ever(machine)).is_ok();
+            if !always && nodes.is_watching() {
+                nodes.wait_while_watching();
+                // Most often the next watch is open by then.
+                return Next::After(AFTER_FAILURE);
+            }
+            let is_heard = peers.call_briefly::<routes::ReportHistory>(&founder, &admitted::ever(machine)).is_ok();
             Next::After(if is_heard { AFTER_ANSWER } else { AFTER_FAILURE })
         });
     }

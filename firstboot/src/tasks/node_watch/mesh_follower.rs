@@ -16,7 +16,7 @@ use kimg_model::{
     values::problem::{Code, Problem},
 };
 
-use super::roster::News;
+use super::{records::Records, roster::News};
 use crate::{
     kubernetes::{
         api::{Event, NODES},
@@ -94,8 +94,9 @@ impl Follower {
     fn watch_all_nodes(&mut self) -> Result<()> {
         self.version = None;
         let (config, mut listed) = (&self.plan.config, BTreeMap::new());
+        let mut records = Records::new(config.trusted_kubernetes_cas());
         kubelet::api(&self.machine, &self.plan)?.watch(NODES, "", |event: Event<Node>| {
-            event.apply_to(&mut listed, |node| node.listed(node.open_record(&config.trusted_kubernetes_cas())));
+            event.apply_to(&mut listed, |node| records.list(&node));
             let census = NodeInventory::of(listed.values(), config.cluster.pod_subnet);
             let (nodes, has_old_control_plane) = (Arc::new(census.mesh()), census.has_old_control_plane);
             self.news.send(News::Mesh { nodes, has_old_control_plane }).ok();

@@ -3,6 +3,7 @@
 //! A control plane watches all Nodes. A worker watches only its own, and asks a control plane how the others change.
 
 mod mesh_follower;
+mod records;
 mod roster;
 
 use std::{

@@ -11,6 +11,7 @@ use kimg_model::{
     values::roles::Role,
 };
 
+use super::records::Records;
 use crate::kubernetes::{
     api::Event,
     nodes::{Readiness, View},
@@ -32,6 +33,7 @@ pub enum News {
 pub struct Roster {
     plan: Arc<Plan>,
     boot_id: String,
+    records: Records,
     /// The watched Nodes, or `None` until the API has answered.
     watched: Option<BTreeMap<String, Entry>>,
     /// On a worker, the last mesh that it has learned.
@@ -51,23 +53,33 @@ struct Entry {
 
 impl Roster {
     pub fn new(plan: Arc<Plan>, boot_id: String) -> Self {
-        let (watched, mesh) = (None, Arc::default());
-        Self { plan, boot_id, watched, mesh, has_old_control_plane: true, is_watching: false, is_current: false }
+        let (records, watched, mesh) = (Records::new(plan.config.trusted_kubernetes_cas()), None, Arc::default());
+        Self {
+            plan,
+            boot_id,
+            records,
+            watched,
+            mesh,
+            has_old_control_plane: true,
+            is_watching: false,
+            is_current: false,
+        }
     }
 
     pub fn take(&mut self, news: News) {
         match news {
             News::Watched(event) => {
-                let cas = self.plan.config.trusted_kubernetes_cas();
-                event.apply_to(self.watched.get_or_insert_default(), |node| {
+                let watched = self.watched.get_or_insert_default();
+                event.apply_to(watched, |node| {
                     let why = if node.boot_id() == self.boot_id {
                         node.unreadiness()
                     } else {
                         Some("kubelet has not reported yet")
                     };
                     let unreadiness = why.filter(|_| node.metadata.name == self.plan.name.as_str()).map(str::to_owned);
-                    Entry { listed: node.listed(node.open_record(&cas)), unreadiness }
+                    Entry { listed: self.records.list(&node), unreadiness }
                 });
+                self.records.forget_all_but(watched);
                 (self.is_watching, self.is_current) = (true, true);
             }
             News::WatchEnded { has_failed } => {
