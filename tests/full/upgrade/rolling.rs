@@ -1,9 +1,9 @@
 //! Three control planes and a worker go to the next Kubernetes while clients keep working.
 
-use std::{fs, time::SystemTime};
+use std::time::SystemTime;
 
 use kimg_tests::{
-    Background, Lab, Run, assert_contains,
+    Lab, Run, Writer, assert_contains,
     clusters::{ALL_ROLES, VIP, node},
     containing,
     disk::shell,
@@ -31,25 +31,21 @@ fn from_1_33_to_1_34_no_write_is_lost_and_no_client_waits_ten_seconds() {
     for node in NODES {
         eventually(180, || lab.sh(node, "grep '^[0-9]' /var/log/calls").attempt());
     }
-    let admin = "--raw --output=jsonpath={.users[0].user.client-certificate-data}{.users[0].user.client-key-data}";
-    lab.write("admin.base64", lab.kubectl(&format!("config view {admin}")).succeeds());
-    shell(&lab.path(""), "base64 --decode admin.base64 >admin.pem");
-    let script = ["-c", include_str!("writer.sh"), &format!("https://{VIP}:6443")];
-    let writer = Background::start(lab.on_network("sh").args(script));
-    eventually(30, || fs::metadata(lab.path("acknowledged")).map_err(|error| error.to_string()));
+    let (writer, started) = (Writer::start(&lab), SystemTime::now());
     unsafe_updates_are_refused_and_a_dry_run_changes_nothing(&lab, new);
     a_disruption_budget_blocks_only_its_own_node(&lab, new);
     let report = upgrade(&lab, &[new], "").succeeds();
     assert_eq!(outcomes(&report), "cp2=upgraded cp3=upgraded w1=upgraded cp1=up-to-date");
     let snapshot = serde_json::from_str::<Value>(&report).unwrap()["snapshot"].take();
-    shell(&lab.path(""), &format!("grep --quiet --text /configmaps/default/write-1 {snapshot}"));
+    shell(&lab.path(""), &format!("grep --quiet --text /secrets/default/write-1 {snapshot}"));
     NODES.iter().for_each(|node| assert_runs(&lab, node, new));
     lab.assert_ready(&NODES);
     lab.assert_voters(&NODES[..3]);
     assert_kube_proxies(&lab, ["1.34.3"; 4]);
     assert_eq!(lab.kubectl("get poddisruptionbudgets --all-namespaces --output=name").succeeds().lines().count(), 1);
-    drop(writer);
-    assert_no_write_is_lost(&lab);
+    let (gap, writes) = (writer.longest_gap_since(started), writer.assert_none_is_lost());
+    eprintln!("{writes} writes were acknowledged and kept; the longest gap was {gap:.1?}");
+    assert!(gap.as_secs_f64() < LONGEST_GAP);
     NODES.iter().for_each(|node| assert_calls_went_on(&lab, node));
     assert_refused(&lab, "/release/kubernetes", json!("1.33.4"), "cannot go back from Kubernetes 1.34.3");
 }
@@ -114,16 +110,6 @@ fn longest_gap(lines: &str, end: Option<f64>) -> f64 {
     let times: Vec<f64> = lines.lines().filter_map(|line| line.split(' ').next()?.parse().ok()).chain(end).collect();
     assert!(times.len() > 2, "hardly anything succeeded: {lines}");
     times.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max)
-}
-
-fn assert_no_write_is_lost(lab: &Lab) {
-    let acknowledged = fs::read_to_string(lab.path("acknowledged")).unwrap();
-    let gap = longest_gap(&acknowledged, Some(now()));
-    let stored = lab.kubectl("get configmaps --output=name").succeeds();
-    let names: Vec<_> = acknowledged.lines().filter_map(|line| line.split(' ').nth(1)).collect();
-    let lost: Vec<_> = names.iter().filter(|name| !stored.contains(&format!("/{name}\n"))).collect();
-    eprintln!("{} writes were acknowledged and {} lost; the longest gap was {gap:.1} s", names.len(), lost.len());
-    assert!(lost.is_empty() && gap < LONGEST_GAP, "{lost:?}");
 }
 
 /// Asserts that calls from the node had no long gap in either boot, counted from the first call that succeeded.

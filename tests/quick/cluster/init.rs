@@ -39,6 +39,7 @@ fn mistakes_are_shown_at_their_line() {
         (GOOD.replace("10.77.0.21", "10.77.0.11"), 12, "the address 10.77.0.11 is also"),
         (GOOD.replace("[\"worker\"]", "[\"etcd\"]"), 13, "2 nodes have the role `etcd`"),
         (GOOD.replace("vip = \"10.77.0.10", "pod-subnet = \"10.96.0.0/16"), 2, "overlaps service-subnet"),
+        (GOOD.replace("vip = \"10.77.0.10", "pod-subnet = \"10.244.0.0/24"), 2, "a /24 for 1 of the 2 nodes"),
         (GOOD.replace("10.77.0.10", "10.77.0.21"), 2, "the vip 10.77.0.21 is the address of w1"),
         (GOOD.replace("10.77.0.11", "127.0.0.1"), 7, "other nodes cannot reach 127.0.0.1"),
         (GOOD.replace("10.77.0.11", "10.0.2.15"), 7, "NAT address"),

@@ -122,7 +122,7 @@ impl ClusterFile {
         let room = 1usize << NODE_PREFIX.saturating_sub(pods.prefix_len());
         let count = self.nodes.iter().filter(|node| node.roles.runs_kubelet()).count();
         if count > room {
-            let message = format!("pod-subnet {pods} has a /24 for {room} nodes, but there are {count}; make it wider");
+            let message = format!("pod-subnet {pods} has a /24 for {room} of the {count} nodes; make it wider");
             found.add(&[], "pod-subnet", message);
         }
     }
