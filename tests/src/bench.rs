@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, env, time::Instant};
 
+use crate::{command::Run, lab::Lab};
+
 /// Returns how often to measure: five times, unless `KIMG_BENCH_ROUNDS` says otherwise.
 pub fn rounds() -> usize {
     env::var("KIMG_BENCH_ROUNDS").map_or(5, |text| text.parse().expect("a number of rounds"))
@@ -17,6 +19,14 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
     let started = Instant::now();
     work();
     started.elapsed().as_secs_f64()
+}
+
+/// Returns how long all of a node's processes of this name have run, with the programs that they have waited for.
+pub fn cpu_seconds(lab: &Lab, node: &str, program: &str) -> f64 {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let script = format!("for id in $(pidof {program}); do cut -d ' ' -f 14-17 /proc/$id/stat || true; done");
+    let ticks = lab.sh(node, &script).succeeds();
+    ticks.split_whitespace().map(|number| number.parse::<f64>().expect("a number")).sum::<f64>() / TICKS_PER_SECOND
 }
 
 /// Measured seconds, by what was measured and by which program did the work.

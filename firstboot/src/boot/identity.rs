@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use anyhow::Result;
 use kimg_model::{
     cloud_init::seed::Seed,
     decisions::{
@@ -21,7 +22,7 @@ use kimg_model::{
 use crate::{
     agent::Agent,
     state::membership,
-    system::{http::resolve, network::local_interfaces, supervisor::Supervisor, task::Task},
+    system::{http::resolve, machine::Machine, network::local_interfaces, supervisor::Supervisor, task::Task},
 };
 
 /// How long a missing address is not reported as a problem, because the network may still be starting.
@@ -32,10 +33,10 @@ pub fn declared_name(grant: &Grant) -> Option<&Name> {
     if let Holder::Node { name, .. } = &grant.holder { Some(name) } else { None }
 }
 
-/// Waits for the node's name and address, and returns the plan for the node.
-pub fn make_plan(config: NodeConfig, seed: &Seed, agent: &Agent) -> Plan {
+/// Waits for the node's name, and returns the plan for the node.
+pub fn make_plan(config: NodeConfig, interface: Interface, seed: &Seed, agent: &Agent) -> Plan {
     let Supervisor { machine, progress, .. } = &agent.supervisor;
-    let (name, interface) = find(&config, &agent.grant, seed, &agent.supervisor);
+    let name = progress.retry(Task::Name, || name(&config, &agent.grant, seed, interface.address.addr(), machine));
     let (grant, image, instance) = (agent.grant.clone(), agent.image.clone(), seed.provider_id.clone());
     let plan =
         Plan { name, interface, grant, config, image, instance, in_container: !machine.has_hardware, is_slow: false };
@@ -44,10 +45,11 @@ pub fn make_plan(config: NodeConfig, seed: &Seed, agent: &Agent) -> Plan {
     plan
 }
 
-fn find(config: &NodeConfig, grant: &Grant, seed: &Seed, supervisor: &Supervisor) -> (Name, Interface) {
-    let Supervisor { machine, progress, .. } = supervisor;
+/// Waits for the interface that has the node's address.
+pub fn interface(agent: &Agent) -> Interface {
+    let Agent { config, grant, supervisor: Supervisor { machine, progress, .. }, .. } = agent;
     let started = machine.clock.now();
-    let interface = progress.until(Task::Address, || {
+    progress.until(Task::Address, || {
         let local = local_interfaces()?;
         let found = match grant.holder.address() {
             Some(declared) => declared_interface(declared, &resolve(declared), &local),
@@ -58,18 +60,20 @@ fn find(config: &NodeConfig, grant: &Grant, seed: &Seed, supervisor: &Supervisor
             return Ok(None);
         }
         Ok(Some(found?))
-    });
-    let name = progress.retry(Task::Name, || match (&grant.holder, membership::name(machine)?) {
+    })
+}
+
+fn name(config: &NodeConfig, grant: &Grant, seed: &Seed, address: IpAddr, machine: &Machine) -> Result<Name> {
+    match (&grant.holder, membership::name(machine)?) {
         (_, Some(known)) => Ok(known),
         (Holder::Pool { name: pool }, None) if config.cloud_provider.is_some() => {
             Ok(cloud_node_name(pool, seed.hostname.as_ref(), seed.provider_id.as_ref())?)
         }
         (Holder::Pool { name: pool }, None) => {
-            pool_node_name(pool, seed.hostname.as_ref(), interface.address.addr()).map_err(anyhow::Error::msg)
+            pool_node_name(pool, seed.hostname.as_ref(), address).map_err(anyhow::Error::msg)
         }
         (holder, None) => holder.name().parse().map_err(anyhow::Error::msg),
-    });
-    (name, interface)
+    }
 }
 
 /// Returns the local addresses that route to the control planes. Connecting a UDP socket sends no packet.

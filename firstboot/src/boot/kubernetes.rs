@@ -43,6 +43,7 @@ impl Boot<'_> {
             start_kubelet(None);
             rejoin::start(plan.clone(), agent.nodes.clone(), supervisor);
         }
+        pod_network::start(plan.clone(), agent.nodes.clone(), supervisor);
     }
 
     /// Starts before kubelet, because no pod starts without it, and the rest of the boot may need a webhook's pod.
@@ -60,7 +61,6 @@ impl Boot<'_> {
         let Self { plan, agent, supervisor, machine, progress } = self;
         progress.enter(Stage::Kubelet);
         let boot_id = progress.retry(Task::BootId, || machine.boot_id());
-        pod_network::start(plan.clone(), agent.nodes.clone(), supervisor);
         node_watch::start(plan.clone(), agent.clone(), boot_id);
         self_report::start(plan.clone(), agent.nodes.clone(), supervisor);
         conditions::start(plan.clone(), agent.nodes.clone(), supervisor);

@@ -11,10 +11,11 @@ mod kubernetes;
 mod node_api;
 mod preflight;
 mod seed;
+pub mod simulated;
 mod vagrant_box;
 mod worker;
 
-use std::sync::Arc;
+use std::{net::Ipv4Addr, sync::Arc};
 
 use kimg_model::{
     api::status::Stage,
@@ -61,7 +62,7 @@ fn apply_user_data_only(seed: &Seed, image: &Image, supervisor: &Supervisor) {
 
 fn join_cluster(seed: Arc<Seed>, config: NodeConfig, image: Image, plan_slot: &PlanSlot, supervisor: &Supervisor) {
     let progress = &supervisor.progress;
-    let agent = node_api::open(&config, image, supervisor);
+    let agent = node_api::open(&config, image, Ipv4Addr::UNSPECIFIED, supervisor);
 
     progress.enter(Stage::Host);
     progress.retry(Task::Host, || host::set_up(&seed, identity::declared_name(&agent.grant), &agent.image, supervisor));
@@ -70,7 +71,7 @@ fn join_cluster(seed: Arc<Seed>, config: NodeConfig, image: Image, plan_slot: &P
 
     progress.enter(Stage::Preflight);
     preflight::check(&agent.grant.roles, &config, seed.platform, supervisor);
-    let plan = Arc::new(identity::make_plan(config, &seed, &agent));
+    let plan = Arc::new(identity::make_plan(config, identity::interface(&agent), &seed, &agent));
     removal_watch::stay_out_or_start(&plan, &agent.nodes, supervisor);
 
     let boot = Boot { plan: &plan, agent: &agent, supervisor, machine: &supervisor.machine, progress };

@@ -5,13 +5,14 @@ mod cni;
 mod install;
 mod reset;
 mod run;
+mod simulate_worker;
 mod snapshotter;
 mod state_partition;
 mod status;
 mod support;
 mod trial;
 
-use std::path::PathBuf;
+use std::{net::Ipv4Addr, path::PathBuf};
 
 use anyhow::Result;
 use clap::Parser;
@@ -54,6 +55,9 @@ pub enum Command {
     /// Hold a new pod until its NetworkPolicy is in force. Run by containerd, as a CNI plugin
     #[command(hide = true)]
     Cni,
+    /// Act as the agent of a worker that has no machine. Run by the benchmark of many workers
+    #[command(hide = true)]
+    SimulateWorker { root: PathBuf, address: Ipv4Addr },
     /// Imitate cloud-init's command line. Run by /usr/bin/cloud-init
     #[command(subcommand, hide = true)]
     CloudInit(cloud_init::Command),
@@ -74,6 +78,7 @@ impl Command {
             Self::Snapshotter => snapshotter::run().map(|()| true),
             Self::Install => install::run().map(|()| true),
             Self::Cni => Ok(cni::run()),
+            Self::SimulateWorker { root, address } => simulate_worker::run(root, address).map(|()| true),
             Self::CloudInit(command) => cloud_init::run(command),
         }
     }

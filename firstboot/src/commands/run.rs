@@ -2,7 +2,10 @@
 
 use anyhow::{Result, bail};
 use fs_err as fs;
-use kimg_model::api::{newer_settings::supported_settings, status::NodeStatus};
+use kimg_model::{
+    api::{newer_settings::supported_settings, status::NodeStatus},
+    formats::image::Image,
+};
 
 use crate::{
     boot,
@@ -27,7 +30,14 @@ pub fn run() -> Result<()> {
     if only_instance.file().try_lock().is_err() {
         bail!("kimg-firstboot is running already; see `kimg-firstboot status`");
     }
-    let (machine, (image, damage)) = (Machine::this_one(), workloads::load()?);
+    let (image, supervisor) = supervise(Machine::this_one())?;
+    boot::run(image, &supervisor);
+    supervisor::idle()
+}
+
+/// Returns the image that the node runs, and the supervisor of this process.
+pub fn supervise(machine: Machine) -> Result<(Image, Supervisor)> {
+    let (image, damage) = workloads::load()?;
     let status = NodeStatus {
         image: image.label(),
         understands: supported_settings(),
@@ -39,6 +49,5 @@ pub fn run() -> Result<()> {
     };
     let progress = Progress::new(status, machine.path(STATUS_FILE), machine.clock.clone());
     progress.report(Task::Workloads, damage);
-    boot::run(image, &Supervisor::of_this_process(machine, progress));
-    supervisor::idle()
+    Ok((image, Supervisor::of_this_process(machine, progress)))
 }

@@ -3,7 +3,7 @@
 use std::{
     convert::Infallible,
     io,
-    net::SocketAddr,
+    net::{Ipv4Addr, SocketAddr},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -112,28 +112,28 @@ impl Port {
     }
 }
 
-pub fn start(agent: Arc<Agent>) -> Result<Port> {
+pub fn start(agent: Arc<Agent>, address: Ipv4Addr) -> Result<Port> {
     let acceptor = TlsAcceptor::from(Arc::new(tls::config(&agent)?));
     let [threads, policy_threads] =
         [(); 2].map(|()| [(); 4].map(|()| Arc::new(Semaphore::new(MAX_CONCURRENT_REQUESTS))));
     let (serves_all_routes, audit) = (AtomicBool::new(false), Audit::default());
     let server = Arc::new(Server { acceptor, agent, threads, policy_threads, serves_all_routes, audit });
     let (port, runtime) = (Port(server.clone()), tokio::runtime::Builder::new_current_thread().enable_all().build()?);
-    let listener = runtime.block_on(listen(ports::AGENT))?;
-    runtime.spawn(server.clone().open_metrics_port());
+    let listener = runtime.block_on(listen(address, ports::AGENT))?;
+    runtime.spawn(server.clone().open_metrics_port(address));
     port.0.agent.supervisor.spawn(Task::NodeApi, move |_| runtime.block_on(server.accept(listener, Door::NodeApi)));
     Ok(port)
 }
 
-async fn listen(port: u16) -> Result<TcpListener> {
-    TcpListener::bind(("0.0.0.0", port)).await.with_context(|| format!("cannot listen on port {port}"))
+async fn listen(address: Ipv4Addr, port: u16) -> Result<TcpListener> {
+    TcpListener::bind((address, port)).await.with_context(|| format!("cannot listen on port {port}"))
 }
 
 impl Server {
     /// The node works without this port, so it does not wait for another program to give it up.
-    async fn open_metrics_port(self: Arc<Self>) {
+    async fn open_metrics_port(self: Arc<Self>, address: Ipv4Addr) {
         loop {
-            let outcome = listen(ports::METRICS).await;
+            let outcome = listen(address, ports::METRICS).await;
             self.agent.supervisor.progress.check_as_warning(Task::MetricsPort, &outcome);
             match outcome {
                 Ok(listener) => return self.accept(listener, Door::Metrics).await,

@@ -27,11 +27,13 @@ impl Images {
         Self { stock: Stock::new(&plain, project.path("images.tar")), plain, project }
     }
 
-    pub fn heavier(&self) -> [(&'static str, PathBuf); 2] {
+    /// Returns each heavier image with its name, and with the target for its boot.
+    pub fn heavier(&self) -> [(&'static str, PathBuf, f64); 3] {
         let baked = self.project.path("images.tar").metadata().unwrap().len();
         [
-            ("with ten times the bytes", self.with("bytes", 9, baked)),
-            ("with 100 more images", self.with("many", 100, 4096)),
+            ("with ten times the bytes", self.with("bytes", 9, baked), 1.15),
+            ("with 100 more images", self.with("many", 100, 4096), 1.05),
+            ("with 1,000 more images", self.with("most", 1000, 4096), 1.2),
         ]
     }
 

@@ -2,11 +2,17 @@
 
 #![expect(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
+mod floor;
 mod images;
 mod race;
 mod stock;
 
-use kimg_tests::bench::{Samples, is_chosen, rounds};
+use std::{path::Path, thread, time::Duration};
+
+use kimg_tests::{
+    Lab, Run,
+    bench::{Samples, cpu_seconds, is_chosen, rounds, seconds},
+};
 
 use self::{images::Images, race::Race};
 
@@ -14,6 +20,8 @@ const READY: &str = "one node Ready";
 const DNS: &str = "a pod resolves a Service name";
 const JOIN: &str = "a worker joins";
 const FIVE: &str = "3 control planes and 2 workers Ready";
+const WHOLE_UP: &str = "the whole of `kimg up`";
+const FLOOR: &str = "etcd and the API server alone";
 const CROWD: usize = 20;
 
 fn main() {
@@ -35,15 +43,30 @@ fn main() {
                 race.show_agent("cp1");
             }
         }
-        for (contender, image) in &heavier {
+        if is_chosen("one") {
+            samples.add(READY, FLOOR, floor::measure(&images.plain));
+            let lab = Lab::empty();
+            samples.add(
+                READY,
+                WHOLE_UP,
+                seconds(|| drop(lab.kimg("up --driver container").arg(&images.plain).succeeds())),
+            );
+        }
+        for (contender, image, _) in &heavier {
             let race = Race::new(image, None, 1, 0);
             samples.add(READY, contender, race.until("cp1", race.start(&["cp1"])));
         }
     }
-    for (measure, target) in [(READY, 0.5), (DNS, 0.6), (FIVE, 0.4), (JOIN, 0.4)] {
+    for (measure, target) in [(READY, 0.5), (DNS, 0.3), (FIVE, 0.22), (JOIN, 0.4)] {
         samples.compare(measure, ["kimg", "stock"], target);
     }
-    heavier.iter().for_each(|(contender, _)| samples.compare(READY, [contender, "kimg"], 1.15));
+    samples.compare(READY, [WHOLE_UP, "stock"], 0.42);
+    samples.compare(READY, ["kimg", FLOOR], 1.3);
+    heavier.iter().for_each(|(contender, _, target)| samples.compare(READY, [contender, "kimg"], *target));
+
+    if is_chosen("idle") {
+        show_idle_agent(&images.plain);
+    }
 
     if is_chosen("crowd") {
         let (race, names) = (Race::new(&images.plain, None, 1, CROWD), (1..=CROWD).map(|number| format!("w{number}")));
@@ -52,4 +75,17 @@ fn main() {
         let workers = Vec::from_iter(names.iter().map(String::as_str));
         println!("{CROWD} workers at once: {:.1} s", race.until_all(&workers, race.start(&workers)));
     }
+}
+
+/// The figures include the programs that the agent runs, and the snapshotter, which is a second process of it.
+fn show_idle_agent(image: &Path) {
+    const WINDOW: Duration = Duration::from_secs(60);
+    let lab = Lab::up(image, "--driver container");
+    thread::sleep(WINDOW / 2);
+    let used = || cpu_seconds(&lab, "cp1", "kimg-firstboot");
+    let before = used();
+    thread::sleep(WINDOW);
+    let percent = 100.0 * (used() - before) / WINDOW.as_secs_f64();
+    let memory = lab.sh("cp1", "grep VmRSS /proc/$(systemctl show --value --property=MainPID kimg-firstboot)/status");
+    println!("the idle agent: {percent:.2}% of a core, against a target of 0.5%; {}", { memory }.succeeds().trim());
 }

@@ -19,7 +19,7 @@ const OBSERVED: &str =
     "#cloud-config\nbootcmd: ['[ ! -e /var/bench/observe.sh ] || systemd-run sh /var/bench/observe.sh']\n";
 
 pub struct Race<'a> {
-    lab: Lab,
+    pub lab: Lab,
     stock: Option<&'a Stock>,
 }
 
@@ -42,7 +42,7 @@ impl<'a> Race<'a> {
         race
     }
 
-    fn marks(&self, node: &str) -> PathBuf {
+    pub fn marks(&self, node: &str) -> PathBuf {
         self.lab.path(&format!(".kimg/lab/nodes/{node}/disk/var/bench"))
     }
 

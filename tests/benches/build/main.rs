@@ -55,7 +55,7 @@ fn against_mkosi() {
         race(IMAGE);
         samples.add(UNCHANGED, "kimg", kimg());
     }
-    for (measure, target) in [(FIRST, 0.7), (FILE, 0.25), (IMAGE, 0.25)] {
+    for (measure, target) in [(FIRST, 0.7), (FILE, 0.15), (IMAGE, 0.25)] {
         samples.compare(measure, ["kimg", "mkosi"], target);
     }
     println!("{UNCHANGED}: {}, against a target of 1 s", samples.median(UNCHANGED, "kimg").unwrap().1);
