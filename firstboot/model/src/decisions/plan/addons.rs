@@ -96,9 +96,9 @@ fn adapt_workload(workload: &mut Value, settings: &AddonSettings) {
     let has_settings = settings.fingerprint(part.addon()).is_some();
     if let Some(container) = workload.pointer_mut("/spec/template/spec/containers/0") {
         container["image"] = image.into();
-        // CoreDNS always misses its first probe, so probe every 2 s instead of 10 s. It still takes 30 s to fail.
+        // CoreDNS always misses its first probe, so probe every second instead of every ten. It still takes 30 s to fail.
         if let Some(probe) = container.get_mut("readinessProbe") {
-            merge_json(probe, &json!({ "periodSeconds": 2, "failureThreshold": 15 }));
+            merge_json(probe, &json!({ "periodSeconds": 1, "failureThreshold": 30 }));
         }
         if has_settings {
             // Lets a failed trial quote why the pod refused the settings.
