@@ -30,6 +30,9 @@ use crate::{
 
 /// Short, so that one unreachable peer does not delay the requests to the others.
 const TIMEOUT: Duration = Duration::from_secs(2);
+/// A peer whose kernel answers gets longer. If callers gave up on a busy agent and tried again, it would spend all its
+/// time on handshakes that nobody waits for.
+const HANDSHAKE: Duration = Duration::from_secs(15);
 const KEEPALIVE: Duration = Duration::from_secs(5);
 
 /// The error of a peer that is reachable, but cannot handle the request yet.
@@ -37,6 +40,7 @@ const KEEPALIVE: Duration = Duration::from_secs(5);
 #[error("{0}")]
 pub struct NotYet(String);
 
+/// Clones share their connections, so a node makes one client for all its tasks.
 #[derive(Clone)]
 pub struct Peers(Client);
 
@@ -45,8 +49,9 @@ impl Peers {
         let builder = http::mutual_tls(&plan.config.trusted_operator_cas().pem(), &plan.config.credential.bundle())?;
         // A request that waits for a change must notice within seconds that its peer has lost power.
         let builder = builder.tcp_keepalive(KEEPALIVE).tcp_keepalive_interval(KEEPALIVE / 5).tcp_keepalive_retries(3);
+        let builder = builder.tcp_user_timeout(TIMEOUT).connect_timeout(HANDSHAKE);
         // A control plane certifies only the address that a request comes from.
-        Ok(Self(builder.local_address(plan.address()).connect_timeout(TIMEOUT).build()?))
+        Ok(Self(builder.local_address(plan.address()).build()?))
     }
 
     /// Returns a client that takes any node of the cluster for the one that it calls, since a pool's certificate names no

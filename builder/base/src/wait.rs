@@ -37,7 +37,7 @@ pub fn polling<T>(pause: Duration, what: &str, limit: Duration, mut attempt: imp
         };
         let waited = first_failure.get_or_insert_with(Instant::now).elapsed();
         if waited >= limit {
-            return Err(why.context(format!("gave up on {what} after {} s", limit.as_secs())));
+            return Err(why.context(format!("gave up waiting for {what} after {} s", limit.as_secs())));
         }
         if waited >= UNNOTICED {
             task.get_or_insert_with(|| report::begin(&format!("waiting for {what}"))).set_state(&format!("{why:#}"));
@@ -81,7 +81,7 @@ mod tests {
             third(count + 1)
         };
         assert_eq!(outcome(Duration::from_millis(10), &hangs_once), (2, Ok(())));
-        assert_eq!(outcome(Duration::ZERO, &third), (1, Err("gave up on etcd after 0 s: no leader".into())));
+        assert_eq!(outcome(Duration::ZERO, &third), (1, Err("gave up waiting for etcd after 0 s: no leader".into())));
         assert_eq!(outcome(Duration::MAX, &|_| Err(Final(anyhow!("refused")).into())), (1, Err("refused".into())));
     }
 }

@@ -11,7 +11,7 @@ pub struct ShapeOptions {
     /// How to run the nodes [default: container for root, otherwise qemu]
     #[arg(long)]
     driver: Option<DriverOption>,
-    /// The number of control planes. They also run etcd and workloads [default: 1]
+    /// The number of control planes. They also run workloads, and the first 1, 3 or 5 run etcd [default: 1]
     #[arg(long, value_name = "N", conflicts_with = "cluster", value_parser = value_parser!(u8).range(1..=MAX_CONTROL_PLANES.into()))]
     control_planes: Option<u8>,
     /// The number of workers. With --cluster, they join the file's first pool [default: 0, but 1 for `kimg test` without --cluster]

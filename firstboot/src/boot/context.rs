@@ -7,6 +7,7 @@ use kimg_model::decisions::plan::Plan;
 use crate::{
     agent::Agent,
     kubernetes::api::Api,
+    peers::Peers,
     system::{machine::Machine, progress::Progress, supervisor::Supervisor},
 };
 
@@ -14,6 +15,7 @@ use crate::{
 pub struct Boot<'a> {
     pub plan: &'a Arc<Plan>,
     pub agent: &'a Arc<Agent>,
+    pub peers: &'a Peers,
     pub supervisor: &'a Supervisor,
     pub machine: &'a Machine,
     pub progress: &'a Progress,

@@ -39,7 +39,7 @@ impl Boot<'_> {
         containerd: &Containerd,
         start_kubelet: &dyn Fn(Api),
     ) {
-        let Self { plan, agent, supervisor, machine, progress } = self;
+        let Self { plan, agent, supervisor, machine, progress, .. } = self;
         progress.enter(Stage::Etcd);
         progress.retry(Task::ControlPlane, || control_plane::write_files(machine, plan, keys, containerd));
         // An API server that finds no etcd exits, and kubelet then waits longer and longer to start it again.

@@ -12,7 +12,6 @@ use kimg_model::{
 use super::context::Boot;
 use crate::{
     etcd,
-    peers::Peers,
     state::{
         membership,
         paths::{ETCD_CA, ETCD_KEY},
@@ -28,7 +27,7 @@ impl Boot<'_> {
         let settings = etcd::Settings::of(plan)?;
         let [cas, key] = [ETCD_CA, ETCD_KEY].map(|path| fs::read(machine.path(path)));
         stop_if_changed(machine, systemd::ETCD, &(&settings.extra_args, cas?, key?))?;
-        let peers = Peers::new(plan)?;
+        let peers = self.peers.clone();
         membership::remember(machine, plan)?;
         agent.etcd.get_or_init(|| {
             let ask = Arc::new(move |peer: &Peer| peers.call_briefly::<routes::GetFoundingRecord>(peer, &()));

@@ -20,7 +20,7 @@ use crate::{
 
 impl Boot<'_> {
     pub fn start_kubernetes(self, containerd: &Containerd, etcd_identity: Option<Identity>) {
-        let Self { plan, agent, supervisor, machine, progress } = self;
+        let Self { plan, agent, peers, supervisor, machine, progress } = self;
         let start_kubelet = |api_server: Option<Api>| {
             progress.retry(Task::Membership, || membership::remember(machine, plan));
             self.start_network_policy(api_server.as_ref());
@@ -41,27 +41,27 @@ impl Boot<'_> {
             balancer::start(plan, &agent.nodes, None, supervisor);
             self.join_as_worker();
             start_kubelet(None);
-            rejoin::start(plan.clone(), agent.nodes.clone(), supervisor);
+            rejoin::start(plan.clone(), peers.clone(), agent.nodes.clone(), supervisor);
         }
         pod_network::start(plan.clone(), agent.nodes.clone(), supervisor);
     }
 
     /// Starts before kubelet, because no pod starts without it, and the rest of the boot may need a webhook's pod.
     fn start_network_policy(self, api_server: Option<&Api>) {
-        let Self { plan, agent, supervisor, .. } = self;
+        let Self { plan, agent, peers, supervisor, .. } = self;
         if plan.image.kubernetes.network == PodNetwork::Builtin {
             if let Some(api) = api_server {
                 agent.policy_source.get_or_init(|| policy_source::start(api.balanced(), supervisor));
             }
-            network_policy::start(plan, agent.nodes.clone(), supervisor);
+            network_policy::start(plan, peers.clone(), agent.nodes.clone(), supervisor);
         }
     }
 
     pub fn wait_until_ready(self) {
-        let Self { plan, agent, supervisor, machine, progress } = self;
+        let Self { plan, agent, peers, supervisor, machine, progress } = self;
         progress.enter(Stage::Kubelet);
         let boot_id = progress.retry(Task::BootId, || machine.boot_id());
-        node_watch::start(plan.clone(), agent.clone(), boot_id);
+        node_watch::start(plan.clone(), peers.clone(), agent.clone(), boot_id);
         self_report::start(plan.clone(), agent.nodes.clone(), supervisor);
         conditions::start(plan.clone(), agent.nodes.clone(), supervisor);
         progress.until(Task::Readiness, || {

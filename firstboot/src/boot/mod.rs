@@ -28,6 +28,7 @@ use self::context::Boot;
 use crate::{
     host,
     kubernetes::control_plane::write_first_files,
+    peers::Peers,
     server,
     system::{supervisor::Supervisor, task::Task, threads},
     tasks::{
@@ -72,18 +73,19 @@ fn join_cluster(seed: Arc<Seed>, config: NodeConfig, image: Image, plan_slot: &P
     progress.enter(Stage::Preflight);
     preflight::check(&agent.grant.roles, &config, seed.platform, supervisor);
     let plan = Arc::new(identity::make_plan(config, identity::interface(&agent), &seed, &agent));
-    removal_watch::stay_out_or_start(&plan, &agent.nodes, supervisor);
+    let peers = &progress.retry(Task::Keys, || Peers::new(&plan));
+    removal_watch::stay_out_or_start(&plan, peers, &agent.nodes, supervisor);
 
-    let boot = Boot { plan: &plan, agent: &agent, supervisor, machine: &supervisor.machine, progress };
+    let boot = Boot { plan: &plan, agent: &agent, peers, supervisor, machine: &supervisor.machine, progress };
     let etcd_identity = progress.retry(Task::Keys, || crate::etcd::write_certificates(boot.machine, &plan));
     plan_slot.get_or_init(|| plan.clone());
-    catch_up::start(plan.clone(), supervisor);
-    revocation_watch::start(plan.clone(), agent.clone());
+    catch_up::start(plan.clone(), peers.clone(), supervisor);
+    revocation_watch::start(plan.clone(), peers.clone(), agent.clone());
     renewal::start(plan.clone(), supervisor);
     if plan.has(Role::Etcd) {
         progress.retry(Task::Etcd, || boot.start_etcd());
     } else {
-        history::start(&plan, &agent.nodes, supervisor);
+        history::start(&plan, peers, &agent.nodes, supervisor);
     }
 
     // If writing the files fails, the control plane's start tries again and reports it.

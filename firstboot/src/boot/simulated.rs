@@ -15,6 +15,7 @@ use super::{context::Boot, identity, node_api};
 use crate::{
     kubernetes::{api::NODES, kubelet},
     network_policy::{Client, Reply},
+    peers::Peers,
     source,
     state::membership,
     system::{
@@ -41,17 +42,18 @@ pub fn run(image: Image, address: Ipv4Addr, supervisor: &Supervisor) -> Result<(
     let interface = Interface { address: std::net::IpAddr::V4(address).into(), ..loopback };
     let plan = plan_slot.get_or_init(|| Arc::new(identity::make_plan(config, interface, &seed, &agent)));
 
-    removal_watch::stay_out_or_start(plan, &agent.nodes, supervisor);
-    catch_up::start(plan.clone(), supervisor);
-    revocation_watch::start(plan.clone(), agent.clone());
-    history::start(plan, &agent.nodes, supervisor);
-    let boot = Boot { plan, agent: &agent, supervisor, machine, progress };
+    let peers = &progress.retry(Task::Keys, || Peers::new(plan));
+    removal_watch::stay_out_or_start(plan, peers, &agent.nodes, supervisor);
+    catch_up::start(plan.clone(), peers.clone(), supervisor);
+    revocation_watch::start(plan.clone(), peers.clone(), agent.clone());
+    history::start(plan, peers, &agent.nodes, supervisor);
+    let boot = Boot { plan, agent: &agent, peers, supervisor, machine, progress };
     boot.join_as_worker();
     membership::remember(machine, plan)?;
-    follow_policy(plan, supervisor)?;
+    follow_policy(boot);
     kubelet::start(machine, plan)?;
     progress.retry(Task::Kubelet, || report_ready(machine, plan));
-    rejoin::start(plan.clone(), agent.nodes.clone(), supervisor);
+    rejoin::start(plan.clone(), peers.clone(), agent.nodes.clone(), supervisor);
     boot.wait_until_ready();
     uncordon::start(plan.clone(), supervisor);
     progress.enter(Stage::Ready);
@@ -59,8 +61,8 @@ pub fn run(image: Image, address: Ipv4Addr, supervisor: &Supervisor) -> Result<(
 }
 
 /// Fetches the node's rules, and loads none.
-fn follow_policy(plan: &Arc<Plan>, supervisor: &Supervisor) -> Result<()> {
-    let client = Client::new(plan.clone(), supervisor.machine.clone())?;
+fn follow_policy(Boot { plan, peers, supervisor, machine, .. }: Boot) {
+    let client = Client::new(plan.clone(), peers.clone(), machine.clone());
     let mut request = PolicyRequest { node: plan.name.clone(), known: None, starting: None };
     supervisor.repeat(Task::NetworkPolicy, Duration::ZERO, move |_| {
         let reply = client.ask(&request, false, false);
@@ -69,7 +71,6 @@ fn follow_policy(plan: &Arc<Plan>, supervisor: &Supervisor) -> Result<()> {
         }
         reply.map_or(Next::After(Duration::from_secs(1)), |_| Next::NOW)
     });
-    Ok(())
 }
 
 /// Stands in for kubelet's first report. No heartbeat follows.

@@ -14,7 +14,6 @@ use kimg_model::{
 use super::context::Boot;
 use crate::{
     kubernetes::{join, kubelet},
-    peers::Peers,
     system::task::Task,
 };
 
@@ -25,14 +24,14 @@ const BETWEEN_ROUNDS: Duration = Duration::from_millis(250);
 impl Boot<'_> {
     /// Joins the cluster, and returns once kubelet has valid certificates.
     pub fn join_as_worker(self) {
-        let Self { plan, machine, progress, .. } = self;
+        let Self { plan, peers, machine, progress, .. } = self;
         progress.enter(Stage::Join);
         if kubelet::certificates_expire(machine, plan).is_some_and(|end| end > machine.clock.utc()) {
             return;
         }
-        let (peers, started) = (progress.retry(Task::Join, || Peers::new(plan)), machine.clock.now());
+        let started = machine.clock.now();
         progress.until(Task::Join, || {
-            let Err(no_answer) = join::ask_control_planes(machine, plan, &peers)? else { return Ok(Some(())) };
+            let Err(no_answer) = join::ask_control_planes(machine, plan, peers)? else { return Ok(Some(())) };
             let answers = no_answer.answers.join("; ");
             if !no_answer.is_any_reachable && machine.clock.since(started) > UNREACHABLE_GRACE {
                 let remedy = format!("Power one on, and let nodes reach its port {}", ports::AGENT);

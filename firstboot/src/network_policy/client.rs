@@ -36,8 +36,8 @@ pub enum Reply {
 }
 
 impl Client {
-    pub fn new(plan: Arc<Plan>, machine: Machine) -> Result<Self> {
-        Ok(Self { peers: Peers::new(&plan)?, plan, machine, last_to_answer: Mutex::default() })
+    pub fn new(plan: Arc<Plan>, peers: Peers, machine: Machine) -> Self {
+        Self { plan, machine, peers, last_to_answer: Mutex::default() }
     }
 
     /// Asks each control plane in turn. With `is_brief`, one that is slow or silent is passed over quickly.

@@ -25,23 +25,24 @@ use kimg_model::{
 };
 use serde_json::json;
 use tokio::{
-    net::{TcpListener, TcpStream},
+    net::{TcpListener, TcpSocket, TcpStream},
     sync::Semaphore,
     task::spawn_blocking,
     time::{sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
 
 use super::{
     audit::Audit,
     body::{self, Arriving, Outgoing},
     connections::{Connections, Place},
+    handshakes::Handshakes,
     routes::Answer,
-    tls,
 };
 use crate::{admission::Caller, agent::Agent, system::task::Task};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
+/// With the default of 128, a burst of workers would make the kernel drop the operator's connection.
+const BACKLOG: u32 = 4096;
 /// The limit applies to each kind of caller separately.
 const MAX_CONCURRENT_REQUESTS: usize = 16;
 
@@ -87,7 +88,7 @@ impl Kind {
 }
 
 struct Server {
-    acceptor: TlsAcceptor,
+    handshakes: Handshakes,
     agent: Arc<Agent>,
     threads: [Arc<Semaphore>; 4],
     /// Requests for a policy have threads of their own, because they come in bursts and may wait for the API.
@@ -113,11 +114,11 @@ impl Port {
 }
 
 pub fn start(agent: Arc<Agent>, address: Ipv4Addr) -> Result<Port> {
-    let acceptor = TlsAcceptor::from(Arc::new(tls::config(&agent)?));
+    let handshakes = Handshakes::new(&agent)?;
     let [threads, policy_threads] =
         [(); 2].map(|()| [(); 4].map(|()| Arc::new(Semaphore::new(MAX_CONCURRENT_REQUESTS))));
     let (serves_all_routes, audit) = (AtomicBool::new(false), Audit::default());
-    let server = Arc::new(Server { acceptor, agent, threads, policy_threads, serves_all_routes, audit });
+    let server = Arc::new(Server { handshakes, agent, threads, policy_threads, serves_all_routes, audit });
     let (port, runtime) = (Port(server.clone()), tokio::runtime::Builder::new_current_thread().enable_all().build()?);
     let listener = runtime.block_on(listen(address, ports::AGENT))?;
     runtime.spawn(server.clone().open_metrics_port(address));
@@ -126,7 +127,12 @@ pub fn start(agent: Arc<Agent>, address: Ipv4Addr) -> Result<Port> {
 }
 
 async fn listen(address: Ipv4Addr, port: u16) -> Result<TcpListener> {
-    TcpListener::bind((address, port)).await.with_context(|| format!("cannot listen on port {port}"))
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket
+        .bind((address, port).into())
+        .and_then(|()| socket.listen(BACKLOG))
+        .with_context(|| format!("cannot listen on port {port}"))
 }
 
 impl Server {
@@ -157,7 +163,8 @@ impl Server {
 
     async fn serve(self: Arc<Self>, stream: TcpStream, source: SocketAddr, door: Door, mut place: Place) -> Option<()> {
         stream.set_nodelay(true).ok()?;
-        let stream = place.run(timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream))).await?.ok()?.ok()?;
+        let stream =
+            place.run(timeout(HANDSHAKE_TIMEOUT, self.handshakes.accept(stream, source.ip()))).await?.ok()??;
         let grant = Grant::from_der(stream.get_ref().1.peer_certificates()?.first()?)?;
         let (kind, caller) = (Kind::of(&grant), Arc::new(Caller { grant, source: source.ip() }));
         let service = service_fn(|request| {

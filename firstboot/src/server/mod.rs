@@ -5,6 +5,7 @@ mod baked;
 mod body;
 mod connections;
 mod delegates;
+mod handshakes;
 mod listener;
 mod long_polls;
 pub mod metadata_relay;

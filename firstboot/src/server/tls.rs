@@ -28,9 +28,12 @@ struct Certificates {
 
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
-        let wants_node_key = hello.alpn().into_iter().flatten().any(|name| name == node_key::REQUEST);
-        Some(self.node_key.as_ref().filter(|_| wants_node_key).unwrap_or(&self.credential).clone())
+        Some(self.node_key.as_ref().filter(|_| wants_node_key(&hello)).unwrap_or(&self.credential).clone())
     }
+}
+
+pub fn wants_node_key(hello: &ClientHello) -> bool {
+    hello.alpn().into_iter().flatten().any(|name| name == node_key::REQUEST)
 }
 
 pub fn config(agent: &Agent) -> Result<ServerConfig> {

@@ -27,10 +27,10 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const RECHECK: Duration = Duration::from_secs(300);
 
 /// Starts the task. The boot does not wait for it, because the control planes may be waiting for this node.
-pub fn start(plan: Arc<Plan>, supervisor: &Supervisor) {
+pub fn start(plan: Arc<Plan>, peers: Peers, supervisor: &Supervisor) {
     supervisor.spawn(Task::NewerSettings, move |supervisor| {
         let Supervisor { machine, progress, .. } = supervisor;
-        let (peers, started) = (progress.retry(Task::NewerSettings, || Peers::new(&plan)), machine.clock.now());
+        let started = machine.clock.now();
         supervisor.run_rounds(Duration::ZERO, &mut || {
             let answer = control_planes(machine, &plan).iter().find_map(|peer| {
                 // A removed worker must not fetch settings: a control plane of kimg 0.1 would hand out its pool's newer

@@ -20,8 +20,7 @@ const AFTER_ANSWER: Duration = Duration::from_secs(2);
 
 /// Starts a task for each founder. A worker reports only while it has no API, so a healthy cluster gets no requests
 /// from workers. A control plane always reports, because its API server keeps running when etcd is gone.
-pub fn start(plan: &Plan, nodes: &Arc<Nodes>, supervisor: &Supervisor) {
-    let peers = supervisor.progress.retry(Task::History, || Peers::new(plan));
+pub fn start(plan: &Plan, peers: &Peers, nodes: &Arc<Nodes>, supervisor: &Supervisor) {
     for founder in plan.config.cluster.etcd_founders.clone() {
         let (peers, nodes, always) = (peers.clone(), nodes.clone(), plan.has(Role::ControlPlane));
         supervisor.repeat(Task::History, Duration::ZERO, move |Supervisor { machine, .. }| {
@@ -30,7 +29,7 @@ pub fn start(plan: &Plan, nodes: &Arc<Nodes>, supervisor: &Supervisor) {
                 // Most often the next watch is open by then.
                 return Next::After(AFTER_FAILURE);
             }
-            let is_heard = peers.call_briefly::<routes::ReportHistory>(&founder, &admitted::ever(machine)).is_ok();
+            let is_heard = peers.call::<routes::ReportHistory>(&founder, &admitted::ever(machine)).is_ok();
             Next::After(if is_heard { AFTER_ANSWER } else { AFTER_FAILURE })
         });
     }

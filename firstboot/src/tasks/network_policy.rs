@@ -20,6 +20,7 @@ use crate::{
         Client, Enforcer, Reply, gate,
         sandboxes::{self, Record},
     },
+    peers::Peers,
     system::{
         machine::Machine,
         supervisor::{Next, Supervisor},
@@ -42,9 +43,9 @@ struct Follower {
     enforcer: Enforcer,
 }
 
-pub fn start(plan: &Arc<Plan>, nodes: Arc<Nodes>, supervisor: &Supervisor) {
-    let Supervisor { machine, progress, .. } = supervisor;
-    let client = progress.retry(Task::NetworkPolicy, || Client::new(plan.clone(), machine.clone()));
+pub fn start(plan: &Arc<Plan>, peers: Peers, nodes: Arc<Nodes>, supervisor: &Supervisor) {
+    let machine = &supervisor.machine;
+    let client = Client::new(plan.clone(), peers, machine.clone());
     let follower = Arc::new(Follower { node: plan.name.clone(), client, enforcer: Enforcer::new(machine.clone()) });
     start_gate(follower.clone(), supervisor);
     start_checks(follower.clone(), supervisor);

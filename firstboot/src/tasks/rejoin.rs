@@ -35,7 +35,7 @@ enum Need {
     Renewal,
 }
 
-pub fn start(plan: Arc<Plan>, nodes: Arc<Nodes>, supervisor: &Supervisor) {
+pub fn start(plan: Arc<Plan>, peers: Peers, nodes: Arc<Nodes>, supervisor: &Supervisor) {
     let (mut view, mut pause) = (nodes.view(), RECHECK);
     let (mut last_listed, mut was_cut_off) = (supervisor.machine.clock.now(), false);
     let longest_pause = (plan.certificate_lifetime().unsigned_abs() / 32).min(LONGEST_PAUSE);
@@ -48,8 +48,8 @@ pub fn start(plan: Arc<Plan>, nodes: Arc<Nodes>, supervisor: &Supervisor) {
             (_, false) => {}
         }
         match need(&plan, &view, was_cut_off, supervisor) {
-            Some(Need::Admission) => supervisor.progress.check(Task::Join, &rejoin(&plan, supervisor)),
-            Some(Need::Renewal) => supervisor.progress.check_as_warning(Task::Join, &rejoin(&plan, supervisor)),
+            Some(Need::Admission) => supervisor.progress.check(Task::Join, &rejoin(&plan, &peers, supervisor)),
+            Some(Need::Renewal) => supervisor.progress.check_as_warning(Task::Join, &rejoin(&plan, &peers, supervisor)),
             None => {
                 supervisor.progress.report(Task::Join, None);
                 pause = RECHECK;
@@ -82,8 +82,8 @@ fn need(
 }
 
 /// Joins again. Unreachable control planes are not an error here, because the watch on Nodes reports them.
-fn rejoin(plan: &Plan, Supervisor { machine, progress, .. }: &Supervisor) -> Result<()> {
-    if join::ask_control_planes(machine, plan, &Peers::new(plan)?)?.is_ok() {
+fn rejoin(plan: &Plan, peers: &Peers, Supervisor { machine, progress, .. }: &Supervisor) -> Result<()> {
+    if join::ask_control_planes(machine, plan, peers)?.is_ok() {
         progress.note("renewed kubelet's certificates");
     }
     // kubelet reads its client certificate only when it starts. Its pods keep running.

@@ -11,9 +11,10 @@ use kimg_model::{
 use crate::{
     containerd::Containerd,
     kubernetes::nodes::{Nodes, View},
-    peers::Peers,
+    peers::{self, Peers},
     state::removed,
     system::{
+        machine::Machine,
         supervisor::{self, Next, Supervisor},
         systemd,
         task::Task,
@@ -24,9 +25,8 @@ const UNITS: [&str; 4] = [systemd::KUBELET, systemd::VIP, systemd::BALANCER, sys
 const INTERVAL: Duration = Duration::from_secs(10);
 
 /// On a removed node, stops everything and never returns. On any other node, starts the watch for a removal.
-pub fn stay_out_or_start(plan: &Arc<Plan>, nodes: &Arc<Nodes>, supervisor: &Supervisor) {
+pub fn stay_out_or_start(plan: &Arc<Plan>, peers: &Peers, nodes: &Arc<Nodes>, supervisor: &Supervisor) {
     let Supervisor { machine, progress, .. } = supervisor;
-    let peers = progress.retry(Task::Removal, || Peers::new(plan));
     progress.retry(Task::Removal, || removed::clear_if_readmitted(machine, plan));
     if removed::is_marked(machine) {
         progress.retry(Task::Removal, || {
@@ -35,12 +35,12 @@ pub fn stay_out_or_start(plan: &Arc<Plan>, nodes: &Arc<Nodes>, supervisor: &Supe
         });
         progress.report(Task::Removal, Some(recovery::removed(&plan.name)));
         // kubelet may have registered before the removal was known. Asking makes a control plane delete that Node.
-        ask_if_removed(plan, &peers);
+        ask_if_removed(machine, plan, peers);
         supervisor::idle();
     }
-    let (plan, nodes) = (plan.clone(), nodes.clone());
+    let (plan, peers, nodes) = (plan.clone(), peers.clone(), nodes.clone());
     supervisor.repeat(Task::Removal, Duration::ZERO, move |supervisor| {
-        round(&plan, &nodes.view(), &|| ask_if_removed(&plan, &peers), supervisor)
+        round(&plan, &nodes.view(), &|| ask_if_removed(&supervisor.machine, &plan, &peers), supervisor)
     });
 }
 
@@ -55,8 +55,9 @@ fn round(plan: &Plan, view: &View, ask: &dyn Fn() -> Option<bool>, supervisor: &
 }
 
 /// Returns the first answer from the peers that can read the tombstones, and whose port this node's roles may reach.
-fn ask_if_removed(plan: &Plan, peers: &Peers) -> Option<bool> {
-    let control_planes = plan.config.cluster.control_planes.iter().filter(|_| plan.grant.roles.runs_kubelet());
+fn ask_if_removed(machine: &Machine, plan: &Plan, peers: &Peers) -> Option<bool> {
+    let control_planes = peers::control_planes(machine, plan);
+    let control_planes = control_planes.iter().filter(|_| plan.grant.roles.runs_kubelet());
     let mut to_ask = control_planes.chain(plan.config.cluster.etcd_members.iter().filter(|_| plan.has(Role::Etcd)));
     to_ask.find_map(|peer| peers.call::<routes::CheckRemoval>(peer, &plan.name).ok())
 }

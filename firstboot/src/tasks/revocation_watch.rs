@@ -16,15 +16,14 @@ use crate::{
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
-pub fn start(plan: Arc<Plan>, agent: Arc<Agent>) {
+pub fn start(plan: Arc<Plan>, peers: Peers, agent: Arc<Agent>) {
     agent.supervisor.clone().spawn(Task::RevokedDelegates, move |supervisor| {
         let Supervisor { machine, progress, .. } = supervisor;
-        let (peers, mut pause) = (progress.retry(Task::RevokedDelegates, || Peers::new(&plan)), SHORTEST_PAUSE);
+        let mut pause = SHORTEST_PAUSE;
         supervisor.run_rounds(Duration::ZERO, &mut || {
             // All are asked, because one may have been off too. Other tasks report those that do not answer.
             let others = control_planes(machine, &plan).into_iter().filter(|peer| peer.name != plan.name);
-            let mut lists =
-                others.filter_map(|peer| peers.call_briefly::<routes::ListRevokedDelegates>(&peer, &()).ok());
+            let mut lists = others.filter_map(|peer| peers.call::<routes::ListRevokedDelegates>(&peer, &()).ok());
             let outcome = lists.try_for_each(|more| agent.revoked_delegates.add(machine, &more));
             progress.check_as_warning(Task::RevokedDelegates, &outcome);
             pause = (pause * 2).min(LONGEST_PAUSE);

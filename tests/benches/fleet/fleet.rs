@@ -7,6 +7,7 @@ use kimg_tests::{Lab, Run, clusters::three_control_planes, default_image, eventu
 pub const CONTROL_PLANES: [&str; 3] = ["cp1", "cp2", "cp3"];
 pub const REAL_WORKER: &str = "w1";
 pub const SIMULATOR: &str = "w2";
+pub const REAL_NODES: usize = 5;
 const SIMULATOR_ADDRESS: &str = "10.77.0.22";
 const SIMULATED_SUBNET: &str = "10.78.0.0/16";
 /// Counts what the control planes' agents send to the simulated workers.
@@ -59,8 +60,8 @@ impl Fleet {
     /// Waits until the real worker has routes to exactly this many simulated ones.
     pub fn wait_for_routes(&self, count: usize) {
         eventually(600, || {
-            let neighbours = self.0.sh(REAL_WORKER, "bridge fdb").attempt()?;
-            let found = neighbours.lines().filter(|line| line.contains("dst 10.78.")).count();
+            let routes = self.0.sh(REAL_WORKER, "ip route show dev kimg-vxlan").attempt()?;
+            let found = routes.lines().count().saturating_sub(REAL_NODES - 1);
             if found == count { Ok(()) } else { Err(format!("{found} of {count} routes")) }
         });
     }

@@ -18,14 +18,12 @@ use kimg_tests::{
 };
 use serde_json::{Value, json};
 
-use self::fleet::{Fleet, REAL_WORKER};
+use self::fleet::{Fleet, REAL_NODES, REAL_WORKER};
 
 /// Idling and each change are measured over this time, so that they can be compared.
 const WINDOW: Duration = Duration::from_secs(30);
 const NEXT_RECIPE: &str =
     concat!(include_str!("../../../recipes/default.toml"), "[[files]]\nfrom = 'motd'\nto = '/etc/motd'\n");
-/// The control planes, the real worker and the simulator.
-const REAL_NODES: usize = 5;
 
 fn main() {
     let project = Project::warm();
@@ -41,6 +39,7 @@ fn main() {
         cost::show("idling", &fleet, workers, || within_window(|| {}));
         cost::show("one node coming and going", &fleet, workers, || within_window(|| come_and_go(&fleet, workers)));
         cost::show("a policy and pods elsewhere", &fleet, workers, || within_window(|| change_other_pods(&fleet)));
+        fleet.0.kubectl("delete pods --all --force").succeeds();
         cost::show("status", &fleet, workers, || assert_all_ready(&fleet, workers));
         cost::show("the plan of an upgrade", &fleet, workers, || plan_upgrade(&fleet, &update, workers));
         apply(&fleet, workers);
@@ -53,7 +52,8 @@ fn join_under_a_writer(fleet: &Fleet, workers: usize) {
     thread::scope(|scope| {
         let joining = scope.spawn(|| fleet.join(1..=workers));
         while !joining.is_finished() {
-            let ask = || failures += usize::from(fleet.operator("etcd status").attempt().is_err());
+            let failure = |error: String| eprintln!("{error}");
+            let ask = || failures += usize::from(fleet.operator("etcd status").attempt().map_err(failure).is_err());
             slowest = seconds(ask).max(slowest);
             thread::sleep(Duration::from_secs(5));
         }
@@ -96,7 +96,9 @@ fn assert_all_ready(fleet: &Fleet, workers: usize) {
     let nodes = report["nodes"].as_array().unwrap();
     let unready = Vec::from_iter(nodes.iter().filter(|node| node["status"]["stage"] != "ready"));
     assert!(unready.is_empty(), "{} are not ready, such as {}", unready.len(), unready[0]);
-    assert_eq!((nodes.len(), &report["errors"]), (workers + REAL_NODES, &json!([])));
+    // Simulated workers run no pods.
+    let errors = Vec::from_iter(report["errors"].as_array().unwrap().iter().map(|error| &error["code"]));
+    assert_eq!((nodes.len(), errors), (workers + REAL_NODES, vec![&json!("kube-proxy-missing")]));
 }
 
 fn plan_upgrade(fleet: &Fleet, update: &Path, workers: usize) {

@@ -19,7 +19,8 @@ pub fn run(folder: &Folder, cluster: ClusterFile, vagrant: Option<vagrant::Optio
     let chosen_box = vagrant::choose_box(folder, &cluster, vagrant)?;
     let State { cluster, issuance, .. } = write(folder, cluster)?;
     let (count, place) = (cluster.nodes_and_pools().count(), folder.seeds());
-    note!("{}: {count} seeds of generation {} are in {}", cluster.name, issuance.generation, place.display());
+    let (seeds, are) = if count == 1 { ("the seed".to_owned(), "is") } else { (format!("{count} seeds"), "are") };
+    note!("{}: {seeds} of generation {} {are} in {}", cluster.name, issuance.generation, place.display());
     note!("{} contains the cluster's keys: keep it secret, and keep a copy", folder.path().display());
     chosen_box.map_or(Ok(()), |chosen| vagrant::adopt(folder, &chosen))
 }

@@ -53,7 +53,9 @@ impl Stored {
         let (client, state) = Client::open(folder)?;
         let member = state.cluster.peers_with(Role::Etcd).into_iter().find(|member| member.name == *node);
         let agent = client.server(&member.with_context(|| format!("the cluster has no etcd node {node}"))?);
-        agent.download::<routes::FetchSnapshot>(snapshot, into)
+        agent.download::<routes::FetchSnapshot>(snapshot, into).with_context(|| {
+            format!("cannot fetch it from {node}; `kimg cluster snapshots` lists those that are within reach")
+        })
     }
 }
 

@@ -38,6 +38,8 @@ const SHORTEST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// How long the API may answer while no agent does, before the worker watches all Nodes itself.
 const UNANSWERED_GRACE: Duration = Duration::from_secs(10);
+/// In a large cluster, those watches would overload control planes whose agents were only busy.
+const GRACE_PER_NODE: Duration = Duration::from_millis(100);
 
 struct Follower {
     plan: Arc<Plan>,
@@ -50,8 +52,8 @@ struct Follower {
     turn: usize,
 }
 
-pub fn start(plan: Arc<Plan>, nodes: Arc<Nodes>, news: Sender<News>, supervisor: &Supervisor) {
-    let (machine, peers) = (supervisor.machine.clone(), supervisor.progress.retry(Task::Mesh, || Peers::new(&plan)));
+pub fn start(plan: Arc<Plan>, peers: Peers, nodes: Arc<Nodes>, news: Sender<News>, supervisor: &Supervisor) {
+    let machine = supervisor.machine.clone();
     let mut follower = Follower { plan, machine, peers, news, mesh: Arc::default(), version: None, turn: 0 };
     let (mut retry, mut unanswered_since) = (SHORTEST_RETRY, None::<Instant>);
     supervisor.repeat(Task::Mesh, Duration::ZERO, move |Supervisor { machine, progress, .. }| {
@@ -64,7 +66,8 @@ pub fn start(plan: Arc<Plan>, nodes: Arc<Nodes>, news: Sender<News>, supervisor:
         };
         let is_old = error.downcast_ref::<Problem>().is_some_and(|problem| problem.code == Code::NotAllowed);
         unanswered_since = nodes.is_watching().then(|| unanswered_since.unwrap_or_else(|| machine.clock.now()));
-        if unanswered_since.take_if(|since| is_old || machine.clock.since(*since) > UNANSWERED_GRACE).is_some() {
+        let grace = UNANSWERED_GRACE + GRACE_PER_NODE * follower.mesh.len() as u32;
+        if unanswered_since.take_if(|since| is_old || machine.clock.since(*since) > grace).is_some() {
             progress.note(&format!("watching all Nodes for a while, because no control plane lists them ({error:#})"));
             // An API that is down is reported by the watch on this node's own Node.
             follower.watch_all_nodes().ok();

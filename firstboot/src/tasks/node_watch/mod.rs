@@ -24,6 +24,7 @@ use self::roster::{News, Roster};
 use crate::{
     agent::Agent,
     kubernetes::{api::NODES, kubelet, mesh_source::MeshSource},
+    peers::Peers,
     system::{
         random,
         supervisor::{Next, Supervisor},
@@ -34,14 +35,14 @@ use crate::{
 /// Making a view takes time for every Node. A pause of this many times as long gathers the changes of a busy cluster.
 const PAUSE_FACTOR: u32 = 8;
 
-pub fn start(plan: Arc<Plan>, agent: Arc<Agent>, boot_id: String) {
+pub fn start(plan: Arc<Plan>, peers: Peers, agent: Arc<Agent>, boot_id: String) {
     let (supervisor, (sender, news)) = (agent.supervisor.clone(), mpsc::channel());
     let selector = if plan.has(Role::ControlPlane) {
         let id = u64::from_ne_bytes(supervisor.progress.retry(Task::NodeWatch, random::bytes));
         agent.mesh_source.get_or_init(|| MeshSource::new(id));
         String::new()
     } else {
-        mesh_follower::start(plan.clone(), agent.nodes.clone(), sender.clone(), &supervisor);
+        mesh_follower::start(plan.clone(), peers, agent.nodes.clone(), sender.clone(), &supervisor);
         format!("metadata.name%3D{}", plan.name)
     };
     watch(plan.clone(), selector, sender, &supervisor);

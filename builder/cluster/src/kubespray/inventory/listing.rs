@@ -44,8 +44,8 @@ pub fn read(inventory: &mut Inventory, file: &str, listing: Map<String, Value>, 
     if !["k8s_cluster", "k8s-cluster"].iter().any(|group| listing.contains_key(*group)) {
         notes.add(
             Kind::ToDo,
-            "this listing has no group k8s_cluster, so Ansible has left out group_vars/k8s_cluster; if you have such files, \
-             save the listing next to group_vars, or import the inventory itself",
+            "this listing has no group k8s_cluster, so Ansible has left out group_vars/k8s_cluster; kimg reads those files \
+             only if the listing is saved next to group_vars, so check that it is",
         );
     }
     ensure!(listing.len() <= MAX_GROUPS, "{file} has more than {MAX_GROUPS} groups");

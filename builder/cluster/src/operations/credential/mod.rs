@@ -101,6 +101,9 @@ pub fn issue(
         }
     }
     note!("wrote {0}; {name} uses it as in `kimg cluster status --dir {0}`", out.display());
+    if role == CredentialRole::Reader {
+        note!("Prometheus can use it too, with {}", out.join("prometheus.yml").display());
+    }
     Ok(())
 }
 

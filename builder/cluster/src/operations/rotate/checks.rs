@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kimg_base::{note, parallel, terminal::printable, wait};
 use kimg_model::{
@@ -37,7 +39,8 @@ pub fn wait_for_all_nodes(client: &Client, cluster: &ClusterFile, options: &Opti
         }
         Ok(nodes)
     };
-    wait::until("every node to answer", options.rollout.trial_timeout, survey)
+    let limit = if options.rollout.dry_run { Duration::ZERO } else { options.rollout.trial_timeout };
+    wait::until("every node to answer", limit, survey)
 }
 
 pub fn all_have_current_keys(
