@@ -10,6 +10,8 @@ pub const SIMULATOR: &str = "w2";
 pub const REAL_NODES: usize = 5;
 const SIMULATOR_ADDRESS: &str = "10.77.0.22";
 const SIMULATED_SUBNET: &str = "10.78.0.0/16";
+/// A worker is a process with many threads, so without these a thousand could use up the host's process ids or memory.
+const LIMITS: &str = "--property=TasksMax=26000 --property=MemoryMax=12G";
 /// Counts what the control planes' agents send to the simulated workers.
 const COUNT: &str =
     "table ip count { chain in { type filter hook input priority 0; iifname eth0 tcp sport 7440 counter; }; }";
@@ -47,7 +49,7 @@ impl Fleet {
     /// Starts workers, and waits until each says that it is ready.
     pub fn join(&self, numbers: RangeInclusive<usize>) {
         let (first, last) = (numbers.start(), numbers.end());
-        let unit = format!("--unit=workers-{first} --property=TasksMax=infinity");
+        let unit = format!("--unit=workers-{first} {LIMITS}");
         self.0.sh(SIMULATOR, &format!("systemd-run {unit} sh /var/bench/simulate.sh {first} {last}")).succeeds();
         for number in numbers {
             eventually(1200, || {

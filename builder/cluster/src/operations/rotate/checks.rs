@@ -1,8 +1,6 @@
 //! What a rotation waits for, and what it refuses before it begins.
 
-use std::collections::BTreeSet;
-
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kimg_base::{note, parallel, terminal::printable, wait};
