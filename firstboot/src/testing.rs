@@ -59,6 +59,8 @@ pub struct FakeSystemd(Mutex<Units>);
 #[derive(Default)]
 pub struct Units {
     pub active: BTreeSet<String>,
+    /// The id of every unit's main process.
+    pub main_process: u32,
     /// Makes every start, stop, restart and reload fail.
     pub is_broken: bool,
     pub log: String,
@@ -86,6 +88,9 @@ impl Systemd for FakeSystemd {
                     .iter()
                     .map(|it| if state.active.contains(*it) { "active\n" } else { "failed\n" })
                     .collect());
+            }
+            ["show", "--value", "--property=MainPID", ref units @ ..] => {
+                return Ok(format!("{}\n", state.main_process).repeat(units.len()));
             }
             [verb @ ("start" | "stop" | "restart" | "reload-or-restart"), unit] => {
                 ensure!(!state.is_broken, "systemctl {verb} failed");

@@ -53,6 +53,12 @@ pub trait Systemd: Send + Sync {
         Ok(states.filter(|(_, state)| !["active", "reloading"].contains(state)).map(|(unit, _)| *unit).collect())
     }
 
+    /// Returns the id of each unit's main process, or 0 for a unit that has none.
+    fn main_processes(&self, units: &[&str]) -> Result<Vec<u32>> {
+        let ids = self.systemctl(&[&["show", "--value", "--property=MainPID"], units].concat())?;
+        ids.split_whitespace().map(|id| Ok(id.parse()?)).collect()
+    }
+
     /// Returns whether systemd has restarted the unit by itself since it was last started.
     fn has_crashed(&self, unit: &str) -> Result<bool> {
         Ok(self.systemctl(&["show", "--value", "--property=NRestarts", unit])?.trim() != "0")

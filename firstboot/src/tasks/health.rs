@@ -12,12 +12,14 @@ use kimg_model::{
     values::{
         ports,
         problem::{Code, Problem},
-        roles::Role,
     },
 };
 use reqwest::blocking::Client;
 
-use super::workloads::{Workloads, quote};
+use super::{
+    services::Services,
+    workloads::{Workloads, quote},
+};
 use crate::{
     containerd::Containerd,
     host::kube_proxy_rules,
@@ -53,11 +55,11 @@ impl Health {
         self.supervisor.clone().spawn(Task::Health, move |supervisor| {
             let Supervisor { machine, progress, .. } = supervisor;
             let plain = progress.retry(Task::Health, || Ok(http::builder().timeout(INTERVAL * 3).build()?));
-            let mut down_before = Vec::new();
+            let mut services = Services::of(&self.plan);
             supervisor.run_rounds(INTERVAL, &mut || {
                 let started = machine.clock.now();
                 progress.check(Task::Containers, &self.check_containers(&workloads));
-                progress.check(Task::ServiceHealth, &check_services(&self.plan, &mut down_before, supervisor));
+                progress.check(Task::ServiceHealth, &services.check(supervisor));
                 progress.check(Task::KubeletHealth, &self.check_kubelet(machine, &plain));
                 // Until the node is ready, the boot itself says what it waits for.
                 if progress.status().stage == Stage::Ready {
@@ -109,41 +111,5 @@ impl Health {
             ))?;
         }
         Ok(())
-    }
-}
-
-/// Reports the units that are down at two checks in a row, so that a restart is not reported.
-fn check_services(plan: &Plan, down_before: &mut Vec<&'static str>, supervisor: &Supervisor) -> Result<()> {
-    let mut units = vec![systemd::BALANCER, systemd::CONTAINERD, systemd::SNAPSHOTTER, systemd::KUBELET];
-    units.extend(plan.config.cluster.vip.filter(|_| plan.has(Role::ControlPlane)).map(|_| systemd::VIP));
-    let down = supervisor.machine.systemd.not_running(&units)?;
-    let problem = |unit: &&str| {
-        let remedy = format!("See `journalctl -u {unit}`; if it was stopped, start it or reboot the node");
-        Problem::new(Code::ServiceDown, format!("{unit} is not running"), remedy).about(*unit)
-    };
-    supervisor
-        .progress
-        .report_all(Task::Services, down.iter().filter(|unit| down_before.contains(unit)).map(problem).collect());
-    *down_before = down;
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::{self, TestNode};
-
-    #[test]
-    fn a_service_is_reported_only_while_it_stays_down() {
-        let (node, plan, mut down_before) = (TestNode::new(), testing::plan("w1"), Vec::new());
-        let shown = [false, true, false, false, true].map(|kubelet_runs| {
-            let active = [systemd::BALANCER, systemd::CONTAINERD, systemd::SNAPSHOTTER]
-                .into_iter()
-                .chain(kubelet_runs.then_some(systemd::KUBELET));
-            node.systemd.units().active = active.map(str::to_owned).collect();
-            check_services(&plan, &mut down_before, &node).unwrap();
-            node.problems()
-        });
-        assert_eq!(shown, ["", "", "", "service-down", ""]);
     }
 }

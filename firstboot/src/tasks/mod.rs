@@ -23,6 +23,7 @@ pub mod removal_watch;
 pub mod renewal;
 pub mod revocation_watch;
 pub mod self_report;
+mod services;
 pub mod settings_trial;
 pub mod snapshot_upload;
 pub mod snapshots;
