@@ -7,6 +7,7 @@ use std::{
     process::Command,
 };
 
+use kimg_model::formats::image::Image;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -107,15 +108,12 @@ impl Project {
         self.take_from(build, "containers", "usr/lib/kimg/containers/*");
         let (layout, baked) = (Layout::new(&self.path("layout")), "default/usr/lib/kimg/containers");
         let description = self.json(&build.join("image.json").to_string_lossy());
-        for image in description["containers"].as_array().expect("a list of images") {
-            let hex = |digest: &Value| digest.as_str().expect("a digest")["sha256:".len()..].to_owned();
-            self.sh(&format!("tar -C {baked}/layers/{} -cf layer.tar .", hex(&image["layers"][0]))).succeeds();
+        for image in serde_json::from_value::<Image>(description).expect("an image's description").containers {
+            self.sh(&format!("tar -C {baked}/layers/{} -cf layer.tar .", image.layers.folders()[0])).succeeds();
             let layer = layout.layer(&fs::read(self.path("layer.tar")).expect("the layer"), compression);
-            let config = self.json(&format!("{baked}/blobs/{}", hex(&image["config"]["digest"])));
+            let config = self.json(&format!("{baked}/blobs/{}", image.config.digest.hex()));
             let index = layout.index(&[&layout.image_with("amd64", &[layer], &config["config"])]);
-            for name in image["names"].as_array().into_iter().flatten().filter_map(Value::as_str) {
-                layout.name(&rename(name), &index);
-            }
+            image.names.iter().for_each(|name| layout.name(&rename(name), &index));
         }
         layout
     }
