@@ -30,12 +30,17 @@ fn main() {
     for _ in 0..rounds() {
         for (contender, stock) in [("kimg", None), ("stock", Some(&images.stock))] {
             if is_chosen("one") || (is_chosen("heavy") && stock.is_none()) {
-                let race = Race::new(&images.plain, stock, 1, 1);
+                let race = Race::new(&images.plain, stock, 1, 0);
                 let started = race.start(&["cp1"]);
                 samples.add(READY, contender, race.until("cp1", started));
                 samples.add(DNS, contender, race.until("resolved", started));
-                samples.add(JOIN, contender, race.until("w1", race.start(&["w1"])));
                 race.show_agent("cp1");
+            }
+            // This has a cluster of its own, since a founder waits 5 s for a declared worker that is off.
+            if is_chosen("join") {
+                let race = Race::new(&images.plain, stock, 1, 1);
+                race.until("resolved", race.start(&["cp1"]));
+                samples.add(JOIN, contender, race.until("w1", race.start(&["w1"])));
             }
             if is_chosen("five") {
                 let (race, nodes) = (Race::new(&images.plain, stock, 3, 2), ["cp1", "cp2", "cp3", "w1", "w2"]);

@@ -75,7 +75,7 @@ impl<'a> Race<'a> {
 
     pub fn show_agent(&self, node: &str) {
         if self.stock.is_none() {
-            let script = "kimg-firstboot status --timeline; wc -c /usr/bin/kimg-firstboot
+            let script = "kimg-firstboot status --timeline || true; wc -c /usr/bin/kimg-firstboot
                 grep VmHWM /proc/$(systemctl show --value --property=MainPID kimg-firstboot)/status";
             eprint!("{}", self.lab.sh(node, script).succeeds());
         }
