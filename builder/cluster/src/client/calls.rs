@@ -32,6 +32,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use time::OffsetDateTime;
 
 use super::{
+    pace::Pace,
     timeouts,
     verifier::{Expected, GrantVerifier},
 };
@@ -48,6 +49,7 @@ pub struct Client {
     static_addresses: HashMap<String, IpAddr>,
     tombstones: Tombstones,
     status_timeout: Duration,
+    pace: Pace,
 }
 
 /// An operator CA, and the operator's certificate from it.
@@ -111,6 +113,7 @@ impl Client {
             static_addresses: static_addresses.collect(),
             tombstones: state.issuance.tombstones.clone(),
             status_timeout: timeouts::QUICK,
+            pace: Pace::default(),
         }
     }
 
@@ -162,6 +165,7 @@ impl Client {
 
     fn ask_status(&self, authority: &Authority, address: &Host) -> Result<Response> {
         let (https, url) = (&authority.to_any_node, self.url(address, routes::Status::PATH));
+        self.pace.wait_for_turn();
         https.send(https.client.get(url).timeout(self.status_timeout))
     }
 
@@ -229,6 +233,7 @@ impl Agent<'_> {
     ) -> Result<Response> {
         let url = self.client.url(&self.address, &format!("{}{path_end}", R::PATH));
         self.client.with_either_ca(|authority| {
+            self.client.pace.wait_for_turn();
             let https = Https::new(&authority.certificate, &authority.operator, self.expected.clone(), self.pin)?;
             https.send(finish(https.client.request(R::METHOD.as_str().parse()?, &url).timeout(timeouts::of::<R>()))?)
         })

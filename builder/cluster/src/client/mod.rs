@@ -1,6 +1,7 @@
 //! The operator's client for the nodes' agents.
 
 mod calls;
+mod pace;
 mod report;
 pub mod retry;
 mod survey;
