@@ -35,8 +35,10 @@ impl Fleet {
         lab.on_network("ip").args(route.split(' ')).succeeds();
         CONTROL_PLANES.iter().for_each(|node| drop(lab.sh(node, &format!("ip {route}")).succeeds()));
         // The node's own agent has the port on all addresses, so it is simulated too. Its balancer serves all workers.
+        // Their files are in memory: a thousand workers that synced them to the host's disk would stall etcd.
         let prepare = format!(
             "systemctl stop kimg-firstboot; ip route add local {SIMULATED_SUBNET} dev lo; nft '{COUNT}'
+            mount --types tmpfs workers /var/tmp
             systemd-run --property=Restart=on-success kimg-firstboot simulate-worker / {SIMULATOR_ADDRESS}"
         );
         lab.sh(SIMULATOR, &prepare).succeeds();
@@ -53,7 +55,7 @@ impl Fleet {
         self.0.sh(SIMULATOR, &format!("systemd-run {unit} sh /var/bench/simulate.sh {first} {last}")).succeeds();
         for number in numbers {
             eventually(1200, || {
-                let log = fs::read_to_string(self.0.path(&bench_file(&format!("{number}/log")))).unwrap_or_default();
+                let log = fs::read_to_string(self.0.path(&bench_file(&format!("{number}.log")))).unwrap_or_default();
                 if log.contains("ready (after") { Ok(()) } else { Err(log) }
             });
         }
