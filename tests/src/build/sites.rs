@@ -38,7 +38,9 @@ impl<'a> Sites<'a> {
     /// Serves the programs and images of a build named `default`, which has Kubernetes 1.34.3 and etcd 3.5.30.
     pub fn filled_from(project: &'a Project, build: &Path) -> Self {
         project.take_from(build, "kubernetes", "usr/bin/*");
-        for pattern in ["./usr/bin/etcd*", "./usr/bin/c[ot][nr]*", "./usr/sbin/runc", "./usr/lib/cni/*"] {
+        // The CNI plugins are hard links to those in /opt.
+        for pattern in ["./usr/bin/etcd*", "./usr/bin/c[ot][nr]*", "./usr/sbin/runc", "./opt/cni/*", "./usr/lib/cni/*"]
+        {
             project.take_from(build, "os", pattern);
         }
         project.sh("mv default programs").succeeds();
