@@ -46,22 +46,26 @@ pub trait Systemd: Send + Sync {
         self.systemctl(&["is-active", unit]).is_ok()
     }
 
+    /// Returns the value of one property for each of the units, with blank lines between them.
+    fn show(&self, property: &str, units: &[&str]) -> Result<String> {
+        self.systemctl(&[&["show", "--value", &format!("--property={property}")], units].concat())
+    }
+
     /// Returns the units that are not running. A unit that is reloading counts as running.
     fn not_running(&self, units: &[&'static str]) -> Result<Vec<&'static str>> {
-        let states = self.systemctl(&[&["show", "--value", "--property=ActiveState"], units].concat())?;
+        let states = self.show("ActiveState", units)?;
         let states = units.iter().zip(states.split_whitespace());
         Ok(states.filter(|(_, state)| !["active", "reloading"].contains(state)).map(|(unit, _)| *unit).collect())
     }
 
     /// Returns the id of each unit's main process, or 0 for a unit that has none.
     fn main_processes(&self, units: &[&str]) -> Result<Vec<u32>> {
-        let ids = self.systemctl(&[&["show", "--value", "--property=MainPID"], units].concat())?;
-        ids.split_whitespace().map(|id| Ok(id.parse()?)).collect()
+        self.show("MainPID", units)?.split_whitespace().map(|id| Ok(id.parse()?)).collect()
     }
 
     /// Returns whether systemd has restarted the unit by itself since it was last started.
     fn has_crashed(&self, unit: &str) -> Result<bool> {
-        Ok(self.systemctl(&["show", "--value", "--property=NRestarts", unit])?.trim() != "0")
+        Ok(self.show("NRestarts", &[unit])?.trim() != "0")
     }
 }
 
