@@ -28,7 +28,7 @@ impl SshKey {
 }
 
 /// Whether a line contains a public key. Options may come before the key type, and a comment after the key.
-fn is_key(line: &str) -> bool {
+pub(crate) fn is_key(line: &str) -> bool {
     let mut pairs = line.split_whitespace().zip(line.split_whitespace().skip(1));
     let is_type = |word: &str| ["ssh-", "ecdsa-", "sk-"].iter().any(|start| word.starts_with(start));
     !line.contains(|c: char| c.is_control() && c != '\t')

@@ -13,6 +13,7 @@ use super::{
     dns,
 };
 use crate::{
+    cloud_init::seed::ssh_key,
     decisions::founding,
     formats::{
         cluster_file::{ClusterFile, Node, Settings},
@@ -318,14 +319,9 @@ impl ClusterFile {
 }
 
 fn check_settings(settings: &Settings, table: &[PathSegment], found: &mut Mistakes) {
-    let is_public_key =
-        |key: &String| !key.trim().contains('\n') && key.split_whitespace().any(|word| word.starts_with("AAAA"));
-    if !settings.ssh_keys.iter().all(is_public_key) {
-        found.add(
-            table,
-            "ssh-keys",
-            "each entry must be a public key on one line, as in \"ssh-ed25519 AAAA...\"".to_owned(),
-        );
+    if !settings.ssh_keys.iter().all(|key| ssh_key::is_key(key.trim())) {
+        let message = "each entry must be a whole public key on one line; copy it from the `.pub` file";
+        found.add(table, "ssh-keys", message.to_owned());
     }
     for fault in settings.components.etcd.0.iter().filter_map(|(name, value)| founding::flag_fault(name, value)) {
         found.add(table, "components", fault);

@@ -107,6 +107,16 @@ fn a_new_operator_ca_brings_new_credentials_and_is_replaced_only_once() {
 }
 
 #[test]
+fn an_ssh_key_that_a_node_would_ignore_is_a_mistake() {
+    let is_accepted = |key: &str| Example::new(json!({ "ssh-keys": [key] })).cluster.mistakes().is_empty();
+    let (kind, key) = ("ssh-ed25519", "AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA");
+    assert!(is_accepted(&format!("{kind} {key} me\r\n")) && is_accepted(&format!("no-pty {kind} {key}")));
+    for wrong in [format!("{kind} AAAA... me"), key.to_owned(), format!("{kind} {key}\n{kind} {key}")] {
+        assert!(!is_accepted(&wrong), "{wrong}");
+    }
+}
+
+#[test]
 fn files_and_lifetimes_that_cannot_work_are_mistakes() {
     let flag = json!({ "api-server": { "oidc-ca-file": "/etc/kubernetes/files/ca.pem" } });
     let mistakes = |settings| format!("{:?}", Example::new(settings).cluster.mistakes());
