@@ -92,7 +92,7 @@ impl Drop for Background {
     }
 }
 
-/// A program that is killed with all its children when this is dropped. In a lab, `kimg` does its work in a child.
+/// A program that is killed with all its children when this is dropped.
 pub struct ProcessGroup(pub Background);
 
 impl ProcessGroup {

@@ -20,7 +20,7 @@ mod writer;
 
 pub use self::{
     checks::{assert_contains, assert_contains_all, assert_lacks, containing, eventually},
-    command::{Background, Outcome, ProcessGroup, Run, peak_memory},
+    command::{Background, Outcome, Run, peak_memory},
     lab::{Lab, machine_lock},
     paths::{binaries, default_image, images, kimg, kubernetes_1_32_image, repository, scratch},
     samples::samples,

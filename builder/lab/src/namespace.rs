@@ -70,8 +70,9 @@ pub fn kimg_inside(lab: &Lab, arguments: impl IntoIterator<Item = OsString>) -> 
     if fs::read_link(format!("/proc/{}/ns/user", supervisor.id))? != fs::read_link("/proc/self/ns/user")? {
         command.args(["--user", "--preserve-credentials"]);
     }
+    // nsenter forks and passes no signal on, so the work would go on after the user has killed the command.
     command
-        .args(["env", "--chdir"])
+        .args(["setpriv", "--pdeathsig=TERM", "env", "--chdir"])
         .arg(env::current_dir()?)
         .arg(env::current_exe()?)
         .args(arguments)

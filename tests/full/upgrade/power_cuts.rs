@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use kimg_tests::{
-    ProcessGroup, Run, assert_contains,
+    Background, Run, assert_contains,
     build::{Shop, Version},
     containing, eventually,
 };
@@ -36,7 +36,7 @@ fn a_power_cut_at_each_step_leaves_the_old_or_the_new_state() {
         assert_is_whole(&mut node, old, app, Some(new));
 
         let upgrade =
-            ProcessGroup::start(node.lab.kimg(&format!("cluster upgrade --no-snapshot {OPTIONS}")).arg(&new.update));
+            Background::start(node.lab.kimg(&format!("cluster upgrade --no-snapshot {OPTIONS}")).arg(&new.update));
         if app == 1 {
             eventually(300, || node.sh("journalctl --boot -t kimg | grep 'switching to the workloads'").attempt());
         } else {
@@ -59,7 +59,7 @@ fn cut_power_in_the_middle_of_sending(node: &mut TestNode, update: &Path) {
     nft(&format!(
         "table ip cut {{ chain out {{ type filter hook output priority 0; ip daddr {ADDRESS} tcp dport 7440 quota over 6 mbytes counter drop; }}; }}"
     ));
-    let sending = ProcessGroup::start(node.lab.kimg(&format!("cluster upgrade --stage {OPTIONS}")).arg(update));
+    let sending = Background::start(node.lab.kimg(&format!("cluster upgrade --stage {OPTIONS}")).arg(update));
     eventually(900, || {
         Some(nft("list table ip cut")).filter(|it| !it.contains("packets 0 ")).ok_or("still sending".to_owned())
     });

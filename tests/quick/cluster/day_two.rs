@@ -1,8 +1,14 @@
 //! Logs, support archives and roles. These run as steps of `one_node` and `five_nodes`, which saves booting another cluster.
 
-use std::{fs, process::Command};
+use std::{
+    fs,
+    io::Read,
+    os::{fd::OwnedFd, unix::net::UnixStream},
+    process::Command,
+    time::Duration,
+};
 
-use kimg_tests::{Lab, ProcessGroup, Run, assert_contains, assert_contains_all, assert_lacks, containing, eventually};
+use kimg_tests::{Background, Lab, Run, assert_contains, assert_contains_all, assert_lacks, containing, eventually};
 use serde_json::Value;
 
 const API_SERVER_POD: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
@@ -83,7 +89,7 @@ pub fn logs_support_and_etcd_answer_while_the_api_is_stopped(lab: &Lab) {
     assert_contains(lab.kimg("cluster logs cp1 etcd --since 1h").succeeds(), "ready to serve client requests");
     assert_contains(lab.kimg("cluster logs cp1 kube-scheduler").succeeds(), "Starting Kubernetes Scheduler");
     let _watching =
-        ProcessGroup::start(lab.kimg("cluster status --watch").stdout(fs::File::create(lab.path("watched")).unwrap()));
+        Background::start(lab.kimg("cluster status --watch").stdout(fs::File::create(lab.path("watched")).unwrap()));
     let table = eventually(30, || containing(fs::read_to_string(lab.path("watched")).unwrap(), "[api-server-unready]"));
     assert_contains_all(table, &["ETCD", "MEMORY", "EXPIRES", " 3.5.", "% of "]);
     let for_a_reader = lab.kimg_with("ada.kimg", "cluster logs cp1 kubelet").succeeds();
@@ -98,12 +104,23 @@ pub fn logs_support_and_etcd_answer_while_the_api_is_stopped(lab: &Lab) {
         secrets.iter().for_each(|secret| assert!(!text.contains(secret), "{secret}"));
     }
 
-    let mut follow = lab.kimg("cluster logs cp1 kubelet --follow --since 1s --json");
-    let _following = ProcessGroup::start(follow.stdout(fs::File::create(lab.path("followed")).unwrap()));
+    assert_logs_are_followed_until_the_command_is_killed(lab);
+    lab.sh("cp1", &format!("mv /run/kube-apiserver.yaml {API_SERVER_POD}")).succeeds();
+    eventually(90, || lab.kubectl("get --raw /readyz").attempt());
+}
+
+fn assert_logs_are_followed_until_the_command_is_killed(lab: &Lab) {
+    let (mut errors, for_kimg) = UnixStream::pair().unwrap();
+    let following = Background::start(
+        lab.kimg("cluster logs cp1 kubelet --follow --since 1s --json")
+            .stdout(fs::File::create(lab.path("followed")).unwrap())
+            .stderr(OwnedFd::from(for_kimg)),
+    );
     eventually(30, || {
         lab.sh("cp1", "printf 'MESSAGE=later\\nOBJECT_SYSTEMD_UNIT=kubelet.service\\n' | logger --journald").succeeds();
         containing(fs::read_to_string(lab.path("followed")).unwrap(), r#""text":"later""#)
     });
-    lab.sh("cp1", &format!("mv /run/kube-apiserver.yaml {API_SERVER_POD}")).succeeds();
-    eventually(90, || lab.kubectl("get --raw /readyz").attempt());
+    drop(following);
+    errors.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+    errors.read_to_end(&mut Vec::new()).expect("the part of kimg that ran inside the lab has ended");
 }

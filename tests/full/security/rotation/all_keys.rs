@@ -9,7 +9,7 @@ use std::{
 
 use kimg_model::formats::pki::{ClusterKeys, Identity, Subject};
 use kimg_tests::{
-    Lab, ProcessGroup, Run, Writer, assert_contains, assert_lacks,
+    Background, Lab, Run, Writer, assert_contains, assert_lacks,
     clusters::{ETCDCTL, VIP, three_control_planes},
     containing, default_image, eventually,
 };
@@ -147,8 +147,8 @@ fn mint_for_peer(ca: &Identity) -> Identity {
 
 /// Kills the command a moment after it has given this node its new keys.
 fn kill_rotation_at(lab: &Lab, phase: u8, node: &str) {
-    let mut rotation = ProcessGroup::start(lab.kimg("cluster rotate all").stderr(Stdio::piped()));
-    let lines = BufReader::new(rotation.0.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let mut rotation = Background::start(lab.kimg("cluster rotate all").stderr(Stdio::piped()));
+    let lines = BufReader::new(rotation.0.stderr.take().unwrap()).lines().map(Result::unwrap);
     let mut lines =
         lines.inspect(|line| eprintln!("{line}")).skip_while(|line| !line.starts_with(&format!("phase {phase}")));
     assert!(lines.any(|line| line == format!("changing {node}")), "the rotation ended early");
