@@ -14,6 +14,8 @@ use crate::system::{files, machine::Machine};
 pub struct LearnedPeers {
     pub control_planes: BTreeSet<Host>,
     pub etcd_members: BTreeSet<Host>,
+    /// How many nodes the cluster has, rounded up to a power of two so that this file seldom changes.
+    pub cluster_size: usize,
 }
 
 impl LearnedPeers {

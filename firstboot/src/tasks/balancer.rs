@@ -57,6 +57,7 @@ fn learn(learned: &mut LearnedPeers, view: &View, etcd_voters: Option<BTreeSet<H
     if !view.mesh.is_empty() {
         let control_planes = view.mesh.values().filter(|node| node.is_control_plane);
         learned.control_planes = control_planes.map(|node| Host::Ip(node.address)).collect();
+        learned.cluster_size = view.mesh.len().next_power_of_two();
     }
     if let Some(voters) = etcd_voters {
         learned.etcd_members = voters;
@@ -181,9 +182,10 @@ mod tests {
     #[test]
     fn learned_peers_stay_while_the_cluster_does_not_answer() {
         let old = BTreeSet::from(["10.0.0.8".parse().unwrap()]);
-        let mut learned = LearnedPeers { control_planes: old.clone(), etcd_members: old.clone() };
+        let mut learned = LearnedPeers { control_planes: old.clone(), etcd_members: old.clone(), cluster_size: 8 };
         learn(&mut learned, &View::default(), None);
         assert_eq!([&learned.control_planes, &learned.etcd_members], [&old; 2]);
+        assert_eq!(learned.cluster_size, 8);
         let mut view = View::default();
         for (name, host, is_control_plane) in [("cp2", 9, true), ("w1", 2, false)] {
             let node = MeshNode {
@@ -198,5 +200,6 @@ mod tests {
         let new = BTreeSet::from(["10.0.0.9".parse().unwrap()]);
         learn(&mut learned, &view, Some(new.clone()));
         assert_eq!([&learned.control_planes, &learned.etcd_members], [&new; 2]);
+        assert_eq!(learned.cluster_size, 2);
     }
 }

@@ -25,6 +25,7 @@ use crate::{
         objects::Node,
     },
     peers::{self, Peers},
+    state::learned_peers::LearnedPeers,
     system::{
         machine::Machine,
         supervisor::{Next, Supervisor},
@@ -66,8 +67,7 @@ pub fn start(plan: Arc<Plan>, peers: Peers, nodes: Arc<Nodes>, news: Sender<News
         };
         let is_old = error.downcast_ref::<Problem>().is_some_and(|problem| problem.code == Code::NotAllowed);
         unanswered_since = nodes.is_watching().then(|| unanswered_since.unwrap_or_else(|| machine.clock.now()));
-        let grace = UNANSWERED_GRACE + GRACE_PER_NODE * follower.mesh.len() as u32;
-        if unanswered_since.take_if(|since| is_old || machine.clock.since(*since) > grace).is_some() {
+        if unanswered_since.take_if(|since| is_old || machine.clock.since(*since) > grace(machine)).is_some() {
             progress.note(&format!("watching all Nodes for a while, because no control plane lists them ({error:#})"));
             // An API that is down is reported by the watch on this node's own Node.
             follower.watch_all_nodes().ok();
@@ -75,6 +75,12 @@ pub fn start(plan: Arc<Plan>, peers: Peers, nodes: Arc<Nodes>, news: Sender<News
         let longer = (retry * 5 / 4).min(LONGEST_RETRY);
         Next::After(std::mem::replace(&mut retry, longer))
     });
+}
+
+/// Uses the stored size of the cluster, since workers that boot together have no mesh yet.
+fn grace(machine: &Machine) -> Duration {
+    let nodes = u16::try_from(LearnedPeers::load(machine).cluster_size).unwrap_or(u16::MAX);
+    UNANSWERED_GRACE + GRACE_PER_NODE * nodes.into()
 }
 
 impl Follower {
@@ -104,5 +110,19 @@ impl Follower {
             let (nodes, has_old_control_plane) = (Arc::new(census.mesh()), census.has_old_control_plane);
             self.news.send(News::Mesh { nodes, has_old_control_plane }).ok();
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::TestNode;
+
+    #[test]
+    fn a_worker_of_a_large_cluster_waits_longer_from_its_boot_on() {
+        let node = TestNode::new();
+        assert_eq!(grace(&node.machine), UNANSWERED_GRACE);
+        LearnedPeers { cluster_size: 1000, ..LearnedPeers::default() }.save(&node.machine).unwrap();
+        assert_eq!(grace(&node.machine), Duration::from_secs(110));
     }
 }

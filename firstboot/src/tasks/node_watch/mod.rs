@@ -34,6 +34,8 @@ use crate::{
 
 /// Making a view takes time for every Node. A pause of this many times as long gathers the changes of a busy cluster.
 const PAUSE_FACTOR: u32 = 8;
+/// A view may seem slow only because the machine stalled, and workers are served the old one during the pause.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub fn start(plan: Arc<Plan>, peers: Peers, agent: Arc<Agent>, boot_id: String) {
     let (supervisor, (sender, news)) = (agent.supervisor.clone(), mpsc::channel());
@@ -55,19 +57,21 @@ pub fn start(plan: Arc<Plan>, peers: Peers, agent: Arc<Agent>, boot_id: String) 
         agent.mesh_source.get().inspect(|source| source.publish(view.mesh.clone(), roster.is_current));
         agent.nodes.publish(view);
         agent.nodes.set_watching(roster.is_watching);
-        Next::After(machine.clock.since(started) * PAUSE_FACTOR)
+        Next::After(LONGEST_PAUSE.min(machine.clock.since(started) * PAUSE_FACTOR))
     });
 }
 
 fn watch(plan: Arc<Plan>, selector: String, sender: mpsc::Sender<News>, supervisor: &Supervisor) {
     supervisor.spawn(Task::NodeWatch, move |Supervisor { machine, progress, .. }| {
         progress.until::<()>(Task::NodeWatch, || {
+            let end = |has_failed| sender.send(News::WatchEnded { has_failed }).ok();
             // The client is made for each watch, because its certificate gets renewed.
-            let watched = kubelet::api(machine, &plan)?.watch(NODES, &selector, |event| {
-                progress.report(Task::NodeWatch, None);
-                sender.send(News::Watched(Box::new(event))).ok();
-            });
-            sender.send(News::WatchEnded { has_failed: watched.is_err() }).ok();
+            let watched =
+                kubelet::api(machine, &plan).inspect_err(|_| _ = end(true))?.watch(NODES, &selector, |event| {
+                    progress.report(Task::NodeWatch, None);
+                    sender.send(News::Watched(Box::new(event))).ok();
+                });
+            end(watched.is_err());
             watched.map(|()| None).map_err(|error| {
                 let cause = format!("no API server answers this node: {}", failure_cause(&*error));
                 Problem::new(Code::ApiUnreachable, cause, "Look at the control planes with `kimg cluster status`")

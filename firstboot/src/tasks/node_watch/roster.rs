@@ -8,6 +8,7 @@ use kimg_model::{
         join::{ListedNode, NodeInventory},
         plan::Plan,
     },
+    formats::image::PodNetwork,
     values::roles::Role,
 };
 
@@ -37,7 +38,7 @@ pub struct Roster {
     /// The watched Nodes, or `None` until the API has answered.
     watched: Option<BTreeMap<String, Entry>>,
     /// On a worker, the last mesh that it has learned.
-    mesh: Arc<MeshNodes>,
+    mesh: Option<Arc<MeshNodes>>,
     /// A worker assumes so until it knows, or it would take a Node that kimg 0.1 admitted for an unadmitted one.
     has_old_control_plane: bool,
     pub is_watching: bool,
@@ -53,7 +54,7 @@ struct Entry {
 
 impl Roster {
     pub fn new(plan: Arc<Plan>, boot_id: String) -> Self {
-        let (records, watched, mesh) = (Records::new(plan.config.trusted_kubernetes_cas()), None, Arc::default());
+        let (records, watched, mesh) = (Records::new(plan.config.trusted_kubernetes_cas()), None, None);
         Self {
             plan,
             boot_id,
@@ -86,7 +87,7 @@ impl Roster {
                 (self.is_watching, self.is_current) = (false, self.is_current && !has_failed)
             }
             News::Mesh { nodes, has_old_control_plane } => {
-                (self.mesh, self.has_old_control_plane) = (nodes, has_old_control_plane)
+                (self.mesh, self.has_old_control_plane) = (Some(nodes), has_old_control_plane)
             }
         }
     }
@@ -97,7 +98,7 @@ impl Roster {
         let nodes = watched.values().map(|entry| &entry.listed);
         let (mesh, census) = if self.plan.has(Role::ControlPlane) {
             let census = NodeInventory::of(nodes, pod_subnet);
-            (Arc::new(census.mesh()), census)
+            (Some(Arc::new(census.mesh())), census)
         } else {
             (self.mesh.clone(), NodeInventory::of_some(nodes.collect(), pod_subnet, self.has_old_control_plane))
         };
@@ -106,8 +107,34 @@ impl Roster {
             Some(_) if census.unadmitted.contains_key(name) => {
                 Some("no control plane has admitted its Node".to_owned())
             }
+            // After a reboot, kubelet finds the CNI configuration and reports Ready before the routes are back.
+            Some(_) if mesh.is_none() && self.plan.image.kubernetes.network == PodNetwork::Builtin => {
+                Some("no control plane has listed the other nodes".to_owned())
+            }
             Some(own) => own.unreadiness.clone(),
         };
-        View { census, mesh, own: Some(why_not.map_or(Readiness::Ready, Readiness::Not)) }
+        View { census, mesh: mesh.unwrap_or_default(), own: Some(why_not.map_or(Readiness::Ready, Readiness::Not)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kimg_model::decisions::join::AdmissionRecord;
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing;
+
+    #[test]
+    fn a_worker_is_ready_only_once_it_knows_the_other_nodes() {
+        let plan = Arc::new(testing::plan("w1"));
+        let node: Node = serde_json::from_value(json!({ "metadata": { "name": "w1", "uid": "1" } })).unwrap();
+        let record = AdmissionRecord::new(&plan.name, &plan.grant, plan.address());
+        let listed = node.listed(Some(record.bound_to("1", plan.address())));
+        let mut roster = Roster::new(plan, String::new());
+        roster.watched = Some([("w1".to_owned(), Entry { listed, unreadiness: None })].into());
+        assert!(matches!(roster.view().own, Some(Readiness::Not(why)) if why.contains("the other nodes")));
+        roster.take(News::Mesh { nodes: Arc::default(), has_old_control_plane: false });
+        assert!(roster.view().own == Some(Readiness::Ready));
     }
 }
