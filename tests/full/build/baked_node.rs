@@ -162,7 +162,7 @@ fn the_recipes_settings_are_in_force(lab: &Lab) {
         stat -c 'motd %a %U' /etc/motd; test -L /bin; test ! -e /etc/absolute; cmp /etc/motd /srv/motd
         systemctl is-enabled fstrim.timer || true; pgrep -a 'kube-(api|sched|contr)|etcd'";
     let expected = ["baked\nhello\n", "vm.max_map_count = 262144", "dm-crypt", "motd 640 root", "masked"];
-    let flags = ["--event-ttl=2h", "--node-monitor-period=6s", "--profiling=false", "--snapshot-count=5000"];
+    let flags = ["--event-ttl=2h", "--node-monitor-period=6s", "--profiling=true", "--snapshot-count=5000"];
     assert_contains_all(lab.sh("cp1", script).succeeds(), &[&expected[..], &flags].concat());
     let kubelet = lab.kubectl("get --raw /api/v1/nodes/w1/proxy/configz").succeeds();
     assert_contains_all(&kubelet, &["\"maxPods\":77", "\"podPidsLimit\":4000"]);

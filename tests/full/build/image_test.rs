@@ -124,8 +124,11 @@ fn the_image_test_upgrades_and_downgrades() {
         );
         project.sh("cp -ru layout/blobs archive").succeeds();
         project.write("workloads.yaml", WORKLOADS.replacen("kimg.local/busybox:1", &image, 1));
-        project
-            .recipe("manifests = ['workloads.yaml']\n[disk]\nslot-size = '1GiB'\n[containers]\narchives = ['archive']");
+        // The OS differs too, so that both ways go through a reboot and a trial.
+        project.recipe(&format!(
+            "manifests = ['workloads.yaml']\n[os]\nntp-servers = ['time-{version}.test']
+            [disk]\nslot-size = '1GiB'\n[containers]\narchives = ['archive']"
+        ));
         project.kimg(&format!("build recipe.toml --format raw,update --out {out}")).succeeds();
     }
     let lab = Lab::empty();

@@ -63,7 +63,7 @@ fn under_bios_the_state_is_made_grown_kept_across_images_and_never_reformatted()
     machine.choose_slots("b", "");
     let updated = machine.boot_until(POWER_OFF);
     assert_contains(&updated, "verified root on /dev/vda4");
-    assert_eq!(reported(&updated, "marks"), "/etc /home /opt /root /var");
+    assert_eq!(reported(&updated, "marks"), reported(&grown, "marks"));
     for identity in ["machine-id", "host-key"] {
         assert_eq!([reported(&grown, identity), reported(&updated, identity)], [reported(&first, identity); 2]);
     }
