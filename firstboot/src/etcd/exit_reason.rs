@@ -4,7 +4,10 @@ use crate::system::{machine::Machine, systemd};
 
 /// How many lines of the log are read. A Go program that crashes lists all its goroutines after the reason.
 const LINES: usize = 3000;
+/// How many lines, up to the reason, may have its cause.
+const LINES_OF_CAUSE: usize = 5;
 const FIRST_MESSAGE: &str = "Running: ";
+const DISK_FULL: &str = "no space left on device";
 const PLAIN_TEXT_PREFIXES: [&str; 4] = ["panic:", "fatal error:", "flag provided", "invalid value"];
 /// Parts of the messages that etcd, Raft and bbolt log for damaged files.
 const DAMAGE_MARKERS: [&str; 11] = [
@@ -13,7 +16,7 @@ const DAMAGE_MARKERS: [&str; 11] = [
     "file size too small",
     "failed to recover v3 backend",
     "freepages:",
-    "wal: ",
+    " wal: ",
     "walpb: ",
     "[wal] ",
     "failed to read WAL",
@@ -41,6 +44,10 @@ fn of(log: &str) -> ExitReason {
     // Prefer the JSON line: Go repeats a logged panic as plain text, without its cause.
     let logged = run.iter().rev().filter(|line| line.starts_with('{')).find_map(|line| reason(line));
     let words = logged.or_else(|| reason(run[at])).unwrap_or_default();
+    // A full disk cuts a write short, and then keeps etcd from mending its log. With room, it mends the log itself.
+    if run[..=at].iter().rev().take(LINES_OF_CAUSE).any(|line| line.contains(DISK_FULL)) {
+        return ExitReason { words: format!("its disk is full: {words}"), is_data_damaged: false };
+    }
     let mut goroutines = run[at..].split(|line| line.starts_with("goroutine "));
     let crashed_in_bbolt =
         goroutines.nth(1).is_some_and(|stack| stack.iter().any(|line| line.starts_with("go.etcd.io/bbolt")));
@@ -83,7 +90,20 @@ mod tests {
         let no_memory =
             ["fatal error: out of memory", "goroutine 1", "main.main()", "goroutine 2", "go.etcd.io/bbolt.Open()"];
         assert_eq!(read(&no_memory), ("fatal error: out of memory".to_owned(), false));
-        assert!(!read(&[r#"{"level":"fatal","msg":"failed to commit tx","error":"no space left on device"}"#]).1);
+        assert!(read(&[r#"{"level":"fatal","msg":"failed to open WAL","error":"wal: file not found"}"#]).1);
+        assert!(!read(&[r#"{"level":"fatal","msg":"failed to open WAL","error":"open 0.wal: permission denied"}"#]).1);
+    }
+
+    #[test]
+    fn a_full_disk_is_not_taken_for_damage() {
+        let unsaved = r#"{"level":"fatal","msg":"failed to save","error":"write 0.wal: no space left on device"}"#;
+        let uncopied = r#"{"level":"warn","msg":"failed to copy","error":"no space left on device"}"#;
+        let unrepaired = r#"{"level":"fatal","msg":"failed to repair WAL","error":"[wal] max entry size"}"#;
+        for lines in [[START, unsaved], [uncopied, unrepaired]] {
+            let (words, is_data_damaged) = read(&lines);
+            assert!(words.starts_with("its disk is full") && !is_data_damaged, "{words}");
+        }
+        assert!(read(&[uncopied, START, unrepaired]).1);
     }
 
     #[test]
