@@ -38,7 +38,11 @@ use super::{
     handshakes::Handshakes,
     routes::Answer,
 };
-use crate::{admission::Caller, agent::Agent, system::task::Task};
+use crate::{
+    admission::Caller,
+    agent::Agent,
+    system::{network, task::Task},
+};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 /// With the default of 128, a burst of workers would make the kernel drop the operator's connection.
@@ -129,6 +133,7 @@ pub fn start(agent: Arc<Agent>, address: Ipv4Addr) -> Result<Port> {
 async fn listen(address: Ipv4Addr, port: u16) -> Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
+    network::probe_while_idle(&socket)?;
     socket
         .bind((address, port).into())
         .and_then(|()| socket.listen(BACKLOG))
@@ -266,4 +271,24 @@ fn respond(answer: Result<Answer>) -> Response<Outgoing> {
     *response.status_mut() = status;
     response.headers_mut().insert("content-type", hyper::header::HeaderValue::from_static(kind));
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use socket2::SockRef;
+
+    use super::*;
+
+    #[test]
+    fn a_connection_whose_caller_has_vanished_ends_within_a_minute() {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let listener = listen(Ipv4Addr::LOCALHOST, 0).await.unwrap();
+            let _caller = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            let (accepted, _) = listener.accept().await.unwrap();
+            let socket = SockRef::from(&accepted);
+            let probing = socket.tcp_keepalive_interval().unwrap() * socket.tcp_keepalive_retries().unwrap();
+            assert!(socket.keepalive().unwrap());
+            assert!(socket.tcp_keepalive_time().unwrap() + probing <= Duration::from_mins(1));
+        });
+    }
 }

@@ -1,14 +1,18 @@
-//! Gives the kernel rules, routes and network devices.
+//! Gives the kernel rules, routes, network devices and socket options.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    io,
+    os::fd::AsFd,
     path::Path,
     process::Command,
+    time::Duration,
 };
 
 use anyhow::Result;
 use ipnet::IpNet;
 use kimg_model::decisions::plan::Interface;
+use socket2::{SockRef, TcpKeepalive};
 
 use super::{command, files};
 
@@ -82,6 +86,13 @@ pub fn local_interfaces() -> Result<Vec<Interface>> {
         Some(Interface { name: entry.interface_name, address: IpNet::with_netmask(address.into(), mask.into()).ok()? })
     };
     Ok(nix::ifaddrs::getifaddrs()?.filter_map(ipv4).collect())
+}
+
+/// Has the kernel end an idle connection within a minute once its peer has vanished. A listener's connections inherit this.
+pub fn probe_while_idle(socket: &impl AsFd) -> io::Result<()> {
+    // The first probe comes later than a long poll's answer, so a live node gets none.
+    let probes = TcpKeepalive::new().with_time(Duration::from_secs(20)).with_interval(Duration::from_secs(5));
+    SockRef::from(socket).set_tcp_keepalive(&probes.with_retries(8))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use kimg_model::decisions::plan::{Plan, ProxyProtocol, ProxyRelay};
 
-use crate::system::{supervisor::Supervisor, task::Task, threads};
+use crate::system::{network, supervisor::Supervisor, task::Task, threads};
 
 const VERSION: u8 = 5;
 const NO_LOGIN: u8 = 0;
@@ -26,6 +26,7 @@ pub fn start(plan: &Plan, supervisor: &Supervisor) -> Result<()> {
                 let relay = relay.clone();
                 let serve = move || {
                     let proxy = TcpStream::connect(relay.host.with_port(relay.port))?;
+                    network::probe_while_idle(&proxy)?;
                     relay_connection(&client, &proxy, &relay.user, &relay.password)
                 };
                 // A component reports its own failed connections.
